@@ -101,17 +101,16 @@ impl Compilers {
         let Entry {
             source, options, ..
         } = entry;
+        let portable = |compiled| make_portable(compiled, source);
         match (entry.kind, &self.rustc, &self.device, &self.nvcc) {
             (Kind::Device, Some(rustc), ..) => rustc.device(options, scratch),
             (Kind::Rust, Some(rustc), Some(device), _) => {
                 rustc.program(device, source, options, scratch)
             }
             (Kind::RustKernel, Some(rustc), ..) => rustc.kernel(source, options, scratch),
-            (Kind::Cuda, .., Some(nvcc)) => {
-                nvcc.program(source, options, scratch).map(for_driver_550)
-            }
+            (Kind::Cuda, .., Some(nvcc)) => nvcc.program(source, options, scratch).map(portable),
             (Kind::CudaKernel, .., Some(nvcc)) => {
-                nvcc.kernel(source, options, scratch).map(for_driver_550)
+                nvcc.kernel(source, options, scratch).map(portable)
             }
             _ => unreachable!("`prepare` finds a compiler for every entry"),
         }
@@ -153,15 +152,23 @@ fn pinned_nvcc(tools: &Path) -> Result<Nvcc, Error> {
     }
 }
 
-/// nvcc stamps its own PTX version, which older drivers refuse whatever the module uses.
-/// CI's ptxas run proves that the code keeps to the version stamped here.
-fn for_driver_550(compiled: Compiled) -> Compiled {
-    Compiled {
-        ptx: compiled
-            .ptx
-            .replacen("\n.version 9.0\n", "\n.version 8.4\n", 1),
-        ..compiled
+/// Removes what ties nvcc's output to one driver and one checkout.
+fn make_portable(compiled: Compiled, source: &Path) -> Compiled {
+    // nvcc stamps its own PTX version, which older drivers refuse whatever the module uses.
+    // CI's ptxas run proves that the code keeps to the version stamped here.
+    let mut ptx = compiled
+        .ptx
+        .replacen("\n.version 9.0\n", "\n.version 8.4\n", 1);
+    // Private symbols hold `<hash of the absolute path>_<length of the file name>_<file name>`.
+    let name = source.file_name().unwrap_or_default().to_string_lossy();
+    let marker = format!("_{}_{}", name.len(), name.replace(['.', '-'], "_"));
+    if let Some(hash) = ptx
+        .find(&marker)
+        .and_then(|end| ptx.get(end.checked_sub(8)?..end))
+    {
+        ptx = ptx.replace(&format!("{hash}{marker}"), &format!("00000000{marker}"));
     }
+    Compiled { ptx, ..compiled }
 }
 
 /// Brings one file up to date, or under `check` only compares it.

@@ -1,5 +1,58 @@
-//! The device side of warpmail.
+//! The device side of warpmail: the wire format, the serve loop and what handlers see.
+//!
+//! Use it through the `warpmail` crate, which re-exports everything that is public here. The same
+//! source is compiled to PTX, where it has no dependencies, and natively for the CPU backend.
 #![no_std]
+#![cfg_attr(
+    target_arch = "nvptx64",
+    feature(abi_ptx, asm_experimental_arch, link_llvm_intrinsics)
+)]
+#![cfg_attr(
+    target_arch = "nvptx64",
+    allow(internal_features, dead_code, unused_features, unused_imports)
+)]
+
+#[cfg(not(target_arch = "nvptx64"))]
+extern crate std;
+
+#[doc(hidden)]
+pub mod abi;
+#[cfg(any(not(target_arch = "nvptx64"), warpmail_builtin))]
+pub mod builtin;
+mod handler;
+mod math;
+mod message;
+mod payload;
+mod platform;
+#[cfg(any(not(target_arch = "nvptx64"), warpmail_serve))]
+mod serve;
+#[doc(hidden)]
+pub mod wire;
+
+pub use handler::{
+    Block, Failure, Grid, Handlers, In, In2d, Level, Operation, Out, Out2d, Reply, Rows, RowsMut,
+    Shared, Spread, Thread,
+};
+pub use math::Float;
+pub use message::Message;
+pub use payload::Payload;
+
+/// What the macros and the runtime need. Nothing here is stable.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::handler::call::{BlockWide, Call, GridWide, OneThread, UNKNOWN, Width, finish};
+    pub use crate::handler::{BufferList, describe_operation, describe_program};
+    pub use crate::message::{Described, Pod, Text, Zeroable, zeroed};
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub use crate::serve::host::{Block as HostBlock, Native};
+
+    /// The serve loop's PTX, which the runtime splices with a program's.
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub const SERVE_PTX: &str = include_str!("../ptx/serve.ptx");
+    /// The PTX of the built-in program.
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub const BUILTIN_PTX: &str = include_str!("../ptx/builtin.ptx");
+}
 
 /// The folder that holds this crate's source, which the build helper compiles for the GPU.
 #[cfg(not(target_arch = "nvptx64"))]

@@ -1,0 +1,163 @@
+//! The contract between a program and the serve loop. `include/warpmail.cuh` is its C++ twin.
+//!
+//! A program is a PTX module without a kernel. It exports four C functions:
+//!
+//! | Symbol | Type | Called by |
+//! |---|---|---|
+//! | `warpmail_v1_run_thread` | [`Run`] | one thread, for `thread` operations |
+//! | `warpmail_v1_run_block` | [`Run`] | threads `0..BLOCK_THREADS`, for `block` and `grid` operations |
+//! | `warpmail_v1_init` | [`Init`] | one thread for each block, once, on zeroed state |
+//! | `warpmail_v1_describe` | [`Describe`] | one thread, once |
+//!
+//! It may call the functions that the `services!` list at the end of this file names, each
+//! prefixed with `warpmail_`. Any change to this file needs a new [`VERSION`].
+//!
+//! # The manifest
+//! `describe` writes lines of ASCII words. An operation's number is its place among the `op` lines.
+//!
+//! ```text
+//! state TYPE
+//! params TYPE
+//! event TYPE
+//! shard TYPE
+//! scratch BYTES
+//! op NAME thread|block|grid stateful|stateless INPUT OUTPUT BUFFER...
+//!
+//! TYPE   = u8 | i8 | .. | u64 | i64 | f32 | f64 | [TYPE;COUNT] | {NAME@OFFSET:TYPE,...}SIZE
+//! INPUT  = OUTPUT = TYPE | [TYPE]
+//! BUFFER = in<TYPE> | out<TYPE> | in2d<TYPE> | out2d<TYPE>
+//! ```
+//!
+//! Every field of a struct ends in a comma, and `{}0` is the type that holds nothing.
+
+/// The version in the names of a program's exports.
+pub const VERSION: u32 = 1;
+/// The threads that run a block-wide handler.
+pub const BLOCK_THREADS: usize = 256;
+/// A fixed-size output up to this size goes to the `output` argument of [`Run`]. Every other
+/// output goes to the address that the `output` service returns.
+pub const SMALL_BYTES: usize = 8192;
+/// The largest event or log line.
+pub const EVENT_BYTES: usize = 240;
+/// The bytes that each warp has in the area of the `partials` service.
+pub const PARTIAL_BYTES: usize = 32;
+/// The most that all blocks together can pass through one `exchange`.
+pub const EXCHANGE_BYTES: usize = 64 * 1024;
+
+/// Runs operation `op`. `input` holds one [`BufferArg`] for each buffer and then the message,
+/// `len` bytes in all. Both pointers are aligned to 16. `output` is in shared memory, and so is
+/// `input` if it and the parameters fit [`SMALL_BYTES`]. Returns [`outcome`]; thread 0's counts.
+pub type Run = unsafe fn(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64;
+/// Gives a lane's state its first value.
+pub type Init = unsafe fn(state: *mut u8);
+/// Writes as much of the manifest as fits, and returns its whole length.
+pub type Describe = unsafe fn(out: *mut u8, capacity: u32) -> u32;
+
+/// How a request ended. The value that goes with each is named in brackets.
+pub mod status {
+    /// The handler succeeded (the output's length in bytes).
+    pub const OK: u32 = 0;
+    /// The handler returned an error (its code).
+    pub const FAILED: u32 = 1;
+    /// The handler asked for too long a reply (the bytes it wanted).
+    pub const REPLY_TOO_LARGE: u32 = 2;
+    /// The handler asked for too much scratch memory (the bytes it wanted in all).
+    pub const SCRATCH_EXHAUSTED: u32 = 3;
+    /// The handler gave up because it was told to stop.
+    pub const INTERRUPTED: u32 = 4;
+    /// The program has no such operation, or no handler for it on this backend.
+    pub const UNKNOWN_OPERATION: u32 = 5;
+    /// The handler panicked (the line; the payload is the file).
+    pub const PANICKED: u32 = 6;
+    /// The request was cancelled before it ran.
+    pub const CANCELLED: u32 = 7;
+    /// The runtime was killed before the request ran.
+    pub const STOPPED: u32 = 8;
+    /// The blocks of a grid asked to exchange too much (the bytes in all).
+    pub const EXCHANGE_TOO_LARGE: u32 = 9;
+}
+
+/// Packs a [`status`] and its value.
+pub const fn outcome(status: u32, value: u32) -> u64 {
+    (status as u64) << 32 | value as u64
+}
+
+/// The `kind` of a typed event. Kinds 1 to 5 are log lines, from error down to trace.
+pub const EVENT_KIND: u32 = 0;
+
+/// A buffer as a handler receives it. A one-dimensional buffer is a single row.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct BufferArg {
+    /// The device address of the first element: aligned, and not null even if the buffer is empty.
+    pub address: u64,
+    /// Elements in a row.
+    pub width: u64,
+    /// Rows.
+    pub height: u64,
+    /// Bytes from one row to the next.
+    pub pitch: u64,
+}
+
+/// Declares the services once: as imports in a program, and as exports in the serve loop.
+macro_rules! services {
+    ($($(#[$doc:meta])* fn $name:ident($($arg:ident: $ty:ty),*) $(-> $ret:ty)?;)*) => {
+        #[cfg(all(target_arch = "nvptx64", not(warpmail_serve)))]
+        unsafe extern "C" {
+            $(
+                $(#[$doc])*
+                #[link_name = concat!("warpmail_", stringify!($name))]
+                pub(crate) fn $name($($arg: $ty),*) $(-> $ret)?;
+            )*
+        }
+        $(
+            $(#[$doc])*
+            #[cfg(any(not(target_arch = "nvptx64"), warpmail_serve))]
+            #[cfg_attr(warpmail_serve, unsafe(export_name = concat!("warpmail_", stringify!($name))))]
+            #[allow(dead_code, unused_unsafe, reason = "not every service needs each")]
+            #[cfg_attr(not(warpmail_serve), inline(always))]
+            pub(crate) unsafe extern "C-unwind" fn $name($($arg: $ty),*) $(-> $ret)? {
+                // SAFETY: only handlers call services, so a desk is current, and the caller
+                // keeps the service's own contract.
+                unsafe { crate::serve::services::$name(crate::platform::desk(), $($arg),*) }
+            }
+        )*
+    };
+}
+
+services! {
+    /// The lane's state, aligned to 16. Each block of a grid has its own copy.
+    fn state() -> *mut u8;
+    /// The parameters for this request, aligned to 16.
+    fn params() -> *const u8;
+    /// The program's scratch shared memory, aligned to 16.
+    fn scratch() -> *mut u8;
+    /// The shard of block `rank`, which on the GPU must be the caller's block. It is in shared
+    /// memory, aligned to 16.
+    fn shard(rank: u32) -> *mut u8;
+    /// Shared memory for reductions: [`PARTIAL_BYTES`] for each warp, aligned to 16.
+    fn partials() -> *mut u8;
+    /// Where an output of `len` bytes goes, aligned to 16; null if that is over the limit.
+    fn output(len: u32) -> *mut u8;
+    /// The index of the lane.
+    fn lane() -> u32;
+    /// The calling block's place in the grid.
+    fn rank() -> u32;
+    /// The blocks in the grid.
+    fn ranks() -> u32;
+    /// A barrier for all threads of a block-wide handler.
+    fn sync();
+    /// Non-zero once the runtime is killed or this request cancelled. Threads may get different
+    /// answers, so in a block one thread asks and tells the others.
+    fn should_stop() -> u32;
+    /// Sends `len` bytes, at most [`EVENT_BYTES`], to the host, or drops and counts them.
+    fn emit(kind: u32, data: *const u8, len: u32);
+    /// A barrier for all threads of a grid, which also shares data. `parts` is an array in each
+    /// block's scratch with `each` bytes, a multiple of 4, for every rank. A block fills its own
+    /// part, and afterwards has them all. `each` rounded up to 8, times the blocks, is at most
+    /// [`EXCHANGE_BYTES`]. With `fence` non-zero it also orders writes to buffers between blocks.
+    /// A block that has failed passes its [`outcome`], and any other zero; all get the largest.
+    fn exchange(parts: *mut u8, each: u32, fence: u32, failure: u64) -> u64;
+    /// Fails the running request and ends the lease. It does not return on the GPU.
+    fn panic(file: *const u8, len: u32, line: u32);
+}

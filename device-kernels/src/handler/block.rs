@@ -1,0 +1,266 @@
+//! The context of a handler that runs on a whole block.
+
+use core::fmt;
+use core::marker::PhantomData;
+use core::ptr;
+
+use super::shared::on_chip;
+use super::{Failure, Handlers, Level, Reply, RowsMut, Shared, Thread};
+use crate::abi::{self, status};
+use crate::message::Message;
+use crate::platform::{self, crew};
+
+/// The context of a `block` operation: 256 GPU threads serve the request together.
+///
+/// On the GPU every thread runs the handler's body and computes the same values; on the CPU it
+/// runs once. Work is shared out, and [`Shared`] memory written, only by the loops below. Their
+/// closures are `Fn + Sync` and cannot reach the context, so loops neither race nor nest.
+pub struct Block<'a, P> {
+    pub(super) thread: Thread<'a, P>,
+    /// Bytes of scratch handed out.
+    pub(super) used: usize,
+    /// Whether every block of a grid runs this code.
+    pub(super) replicated: bool,
+}
+
+#[inline(always)]
+pub(super) fn sync() {
+    // SAFETY: safe code gives all threads of a block the same control flow.
+    unsafe { abi::sync() }
+}
+
+/// Calls `body` once for each index below `count`, between two barriers.
+#[inline(always)]
+fn in_parallel(count: usize, body: impl Fn(usize)) {
+    sync();
+    let mut index = crew::thread();
+    while index < count {
+        body(index);
+        index += crew::THREADS;
+    }
+    sync();
+}
+
+impl<'a, P: Handlers> Block<'a, P> {
+    #[inline(always)]
+    pub(super) fn new(used: usize, replicated: bool) -> Self {
+        Self {
+            thread: Thread(PhantomData),
+            used,
+            replicated,
+        }
+    }
+
+    /// See [`Thread::params`].
+    #[inline(always)]
+    pub fn params(&self) -> &'a P::Params {
+        self.thread.params()
+    }
+
+    /// See [`Thread::lane`].
+    #[inline(always)]
+    pub fn lane(&self) -> usize {
+        self.thread.lane()
+    }
+
+    /// Calls `body` with each index of `out` and its element, in parallel.
+    #[inline(always)]
+    pub fn for_each<T: Message>(
+        &mut self,
+        out: &mut Shared<'_, [T]>,
+        body: impl Fn(usize, &mut T) + Sync,
+    ) {
+        let first = out.place.cast::<T>();
+        // SAFETY: each element goes to one thread, and `out` is borrowed in all of them.
+        in_parallel(out.place.len(), |index| {
+            body(index, unsafe { &mut *first.add(index) })
+        });
+    }
+
+    /// Calls `body` with each column and row of `out` and the element there, in parallel.
+    #[inline(always)]
+    pub fn for_each_2d<T: Message>(
+        &mut self,
+        out: &mut RowsMut<'_, T>,
+        body: impl Fn(usize, usize, &mut T) + Sync,
+    ) {
+        let (width, height) = (out.width(), if out.width() == 0 { 0 } else { out.height() });
+        sync();
+        // Stepping avoids a division for each element.
+        let (mut x, mut y) = (crew::thread(), 0);
+        loop {
+            while x >= width && y < height {
+                (x, y) = (x - width, y + 1);
+            }
+            if y >= height {
+                break;
+            }
+            // SAFETY: as in `for_each`.
+            body(x, y, unsafe { &mut *out.start_of(y).add(x) });
+            x += crew::THREADS;
+        }
+        sync();
+    }
+
+    /// Lets one thread change `value`.
+    #[inline(always)]
+    pub fn once<T: ?Sized>(&mut self, value: &mut Shared<'_, T>, body: impl Fn(&mut T) + Sync) {
+        // SAFETY: one thread writes, and `value` is borrowed in all of them.
+        in_parallel(1, |_| body(unsafe { &mut *value.place }));
+    }
+
+    /// Copies `from` over `to`.
+    ///
+    /// # Panics
+    /// If their lengths differ.
+    #[inline(always)]
+    #[track_caller]
+    pub fn copy<T: Message>(&mut self, to: &mut Shared<'_, [T]>, from: &[T]) {
+        assert!(to.len() == from.len(), "the lengths differ");
+        sync();
+        // SAFETY: the borrows keep the two apart, and the barriers keep others off `to`.
+        unsafe { platform::copy(to.place.cast(), from.as_ptr().cast(), size_of_val(from)) };
+        sync();
+    }
+
+    /// `len` zeroed elements of shared memory, which last until the handler returns.
+    ///
+    /// # Errors
+    /// If the request has then asked for more than the program's `scratch` in all.
+    #[inline(always)]
+    pub fn scratch<T: Message>(&mut self, len: usize) -> Result<Shared<'a, [T]>, Failure> {
+        let bytes = len.saturating_mul(size_of::<T>());
+        let end = self.used.saturating_add(bytes);
+        if end > P::SCRATCH {
+            return Err(Failure::of(status::SCRATCH_EXHAUSTED, end));
+        }
+        // SAFETY: the range is within the scratch that the manifest asks for, and not handed out.
+        unsafe {
+            let place = on_chip(abi::scratch().add(self.used));
+            self.used = end.next_multiple_of(16);
+            Ok(zeroed(
+                ptr::slice_from_raw_parts_mut(place.cast(), len),
+                bytes,
+            ))
+        }
+    }
+
+    /// Makes the reply `len` zeroed elements long, and returns them.
+    ///
+    /// # Errors
+    /// If that is over the runtime's `max_message_bytes`.
+    #[inline(always)]
+    pub fn reply<'r, T: Message>(
+        &mut self,
+        reply: Reply<'r, T>,
+        len: usize,
+    ) -> Result<Shared<'r, [T]>, Failure> {
+        // SAFETY: the memory is this request's, and `reply` is used up.
+        Ok(unsafe { zeroed(reply.reserve(len)?, len * size_of::<T>()) })
+    }
+
+    /// Makes the reply a copy of `elements`.
+    ///
+    /// # Errors
+    /// As for [`Block::reply`].
+    #[inline(always)]
+    pub fn reply_with<T: Message>(
+        &mut self,
+        reply: Reply<'_, T>,
+        elements: &[T],
+    ) -> Result<(), Failure> {
+        let to = reply.reserve(elements.len())?;
+        // SAFETY: nothing else can reach the reply, and a barrier follows the handler.
+        unsafe { platform::copy(to.cast(), elements.as_ptr().cast(), size_of_val(elements)) };
+        Ok(())
+    }
+
+    /// See [`Thread::should_stop`]. All threads get the same answer, at the cost of a barrier,
+    /// which in the body of a grid handler spans the grid.
+    #[inline(always)]
+    pub fn should_stop(&mut self) -> bool {
+        let mine = u32::from(crew::thread() == 0 && self.thread.should_stop());
+        let stop = self.combine(mine, |a, b| a | b) != 0;
+        if !self.replicated {
+            return stop;
+        }
+        super::grid::barrier(
+            false,
+            if stop {
+                Err(Failure::INTERRUPTED)
+            } else {
+                Ok(())
+            },
+        )
+        .is_err()
+    }
+
+    /// Whether this thread speaks for all that run the same code.
+    #[inline(always)]
+    fn speaks(&self) -> bool {
+        // SAFETY: a context exists only in a running handler.
+        crew::thread() == 0 && (!self.replicated || unsafe { abi::rank() } == 0)
+    }
+
+    /// See [`Thread::emit`]. The event is sent once.
+    #[inline(always)]
+    pub fn emit(&mut self, event: &P::Event) {
+        if self.speaks() {
+            self.thread.emit(event);
+        }
+    }
+
+    /// See [`Thread::log`]. The line is sent once.
+    #[inline(always)]
+    pub fn log(&mut self, level: Level, message: fmt::Arguments<'_>) {
+        if self.speaks() {
+            self.thread.log(level, message);
+        }
+    }
+
+    /// This thread's index and the number of threads: one of 256 on the GPU, and 0 of 1 on the
+    /// CPU.
+    ///
+    /// # Safety
+    /// Values that depend on the index must not decide whether a thread calls a method of the
+    /// context, nor be passed to one, and writes through [`Shared::as_mut_ptr`] must not race.
+    #[inline(always)]
+    pub unsafe fn raw_thread(&self) -> (usize, usize) {
+        (crew::thread(), crew::THREADS)
+    }
+
+    /// `value` of the thread in this warp whose index differs from this one's in `bits`. The CPU
+    /// returns `value` itself.
+    ///
+    /// # Safety
+    /// All 32 threads of the warp call this together, and `bits` is below 32.
+    #[inline(always)]
+    pub unsafe fn raw_shuffle_xor(&self, value: u32, bits: u32) -> u32 {
+        platform::warp::swap(value, bits)
+    }
+
+    /// A barrier for the block, to order writes made through [`Shared::as_mut_ptr`].
+    #[inline(always)]
+    pub fn sync(&mut self) {
+        sync();
+    }
+}
+
+/// Zeroes `place`, which is `bytes` long, and returns its handle.
+///
+/// # Safety
+/// As for [`Shared::new`], and no thread is still reading the memory.
+#[inline(always)]
+pub(super) unsafe fn zeroed<'a, T: crate::Payload + ?Sized>(
+    place: *mut T,
+    bytes: usize,
+) -> Shared<'a, T> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if bytes > 0 {
+            platform::copy(place.cast(), ptr::null(), bytes);
+            sync();
+        }
+        Shared::new(place)
+    }
+}

@@ -1,0 +1,212 @@
+//! From the serve loop's raw call to a handler's typed arguments. Only `program!` uses this.
+
+use core::marker::PhantomData;
+
+use super::shared::{aligned, on_chip, output};
+use super::{
+    Argument, Block, BufferList, Failure, Grid, Handlers, Operation, Reply, Shared, Thread, block,
+};
+use crate::abi::{self, BufferArg, SMALL_BYTES, outcome, status};
+use crate::message::{Message, zeroed};
+use crate::payload::Payload;
+
+/// How many threads run a handler, and so how it may write.
+pub trait Width {
+    /// Whether the serve loop calls it with the whole block.
+    const BLOCK: bool;
+    /// The handler's context.
+    type Context<'a, P: 'a>;
+    /// How the handler holds its state and its fixed-size output.
+    type Place<'a, T: Message>;
+
+    /// # Safety
+    /// A handler of this width is about to run, with no other context.
+    unsafe fn context<'a, P: Handlers>() -> Self::Context<'a, P>;
+
+    /// # Safety
+    /// `place` is valid for `'a`, and nothing else refers to it.
+    unsafe fn place<'a, T: Message>(place: *mut T, zero: bool) -> Self::Place<'a, T>;
+}
+
+/// The `thread` width.
+pub struct OneThread;
+/// The `block` width.
+pub struct BlockWide;
+/// The `grid` width.
+pub struct GridWide;
+
+impl Width for OneThread {
+    const BLOCK: bool = false;
+    type Context<'a, P: 'a> = Thread<'a, P>;
+    type Place<'a, T: Message> = &'a mut T;
+
+    #[inline(always)]
+    unsafe fn context<'a, P: Handlers>() -> Self::Context<'a, P> {
+        Thread(PhantomData)
+    }
+
+    #[inline(always)]
+    unsafe fn place<'a, T: Message>(place: *mut T, zero: bool) -> Self::Place<'a, T> {
+        // SAFETY: the caller's promise; any bytes are a message.
+        unsafe {
+            match size_of::<T>() {
+                _ if !zero => {}
+                // Stores that the handler overwrites can then be optimised away.
+                ..=256 => place.write(zeroed()),
+                _ => place.write_bytes(0, 1),
+            }
+            &mut *place
+        }
+    }
+}
+
+macro_rules! block_widths {
+    ($($width:ty => $context:ident = $make:expr;)*) => {$(
+        impl Width for $width {
+            const BLOCK: bool = true;
+            type Context<'a, P: 'a> = $context<'a, P>;
+            type Place<'a, T: Message> = Shared<'a, T>;
+
+            #[inline(always)]
+            unsafe fn context<'a, P: Handlers>() -> Self::Context<'a, P> {
+                $make
+            }
+
+            #[inline(always)]
+            unsafe fn place<'a, T: Message>(place: *mut T, zero: bool) -> Self::Place<'a, T> {
+                // SAFETY: the caller's promise.
+                unsafe { block::zeroed(place, if zero { size_of::<T>() } else { 0 }) }
+            }
+        }
+    )*};
+}
+
+block_widths! {
+    BlockWide => Block = Block::new(0, false);
+    GridWide => Grid = Grid(Block::new(0, true));
+}
+
+/// An operation's output, as handlers of width `W` get it.
+pub trait Output<W> {
+    /// What the handler gets.
+    type View<'a>;
+
+    /// # Safety
+    /// `small` is the `output` of [`abi::Run`], and this is called once for the request.
+    unsafe fn view(small: *mut u8, len: &mut u32) -> Result<Self::View<'_>, Failure>;
+}
+
+impl<W: Width, T: Message> Output<W> for T {
+    type View<'a> = W::Place<'a, T>;
+
+    #[inline(always)]
+    unsafe fn view(small: *mut u8, len: &mut u32) -> Result<Self::View<'_>, Failure> {
+        let place = if size_of::<T>() <= SMALL_BYTES {
+            on_chip(small)
+        } else {
+            output(size_of::<T>())?
+        };
+        *len = size_of::<T>() as u32;
+        // SAFETY: the memory is this request's output.
+        Ok(unsafe { W::place(place.cast(), true) })
+    }
+}
+
+impl<W, T: Message> Output<W> for [T] {
+    type View<'a> = Reply<'a, T>;
+
+    #[inline(always)]
+    unsafe fn view(_: *mut u8, len: &mut u32) -> Result<Reply<'_, T>, Failure> {
+        Ok(Reply {
+            len,
+            element: PhantomData,
+        })
+    }
+}
+
+/// One request to operation `O`. Every argument borrows from it, so none outlives the request.
+pub struct Call<W, O> {
+    input: *const u8,
+    len: u32,
+    output: *mut u8,
+    types: PhantomData<(W, O)>,
+}
+
+impl<W: Width, O: Operation> Call<W, O> {
+    /// # Safety
+    /// These are the arguments of [`abi::Run`], for a request to `O`.
+    #[inline(always)]
+    pub unsafe fn new(input: *const u8, len: u32, output: *mut u8) -> Self {
+        let lead = size_of::<<O::Program as Handlers>::Params>().next_multiple_of(16)
+            + O::Buffers::COUNT * size_of::<BufferArg>();
+        let small = O::Input::FIXED.is_some_and(|bytes| lead + bytes <= SMALL_BYTES);
+        Self {
+            input: if small {
+                on_chip(input.cast_mut())
+            } else {
+                aligned(input.cast_mut())
+            },
+            len,
+            output,
+            types: PhantomData,
+        }
+    }
+
+    /// # Safety
+    /// For this and the methods below: each argument is taken at most once.
+    #[inline(always)]
+    pub unsafe fn context(&self) -> W::Context<'_, O::Program> {
+        // SAFETY: the caller's promise.
+        unsafe { W::context() }
+    }
+
+    /// The request's message.
+    #[inline(always)]
+    pub fn input(&self) -> &O::Input {
+        let buffers = O::Buffers::COUNT * size_of::<BufferArg>();
+        // SAFETY: the host sent the buffers and then an `Input`.
+        unsafe { &*O::Input::at(self.input.add(buffers), self.len as usize - buffers) }
+    }
+
+    /// # Safety
+    /// See [`Call::context`].
+    #[inline(always)]
+    pub unsafe fn output<'a>(
+        &'a self,
+        len: &'a mut u32,
+    ) -> Result<<O::Output as Output<W>>::View<'a>, Failure>
+    where
+        O::Output: Output<W>,
+    {
+        // SAFETY: the caller's promise.
+        unsafe { <O::Output as Output<W>>::view(self.output, len) }
+    }
+
+    /// # Safety
+    /// See [`Call::context`].
+    #[inline(always)]
+    pub unsafe fn stateful(&self) -> W::Place<'_, <O::Program as Handlers>::State> {
+        // SAFETY: a stateful request has its lane to itself.
+        unsafe { W::place(aligned(abi::state()).cast(), false) }
+    }
+
+    /// The buffer after the `taken` that came before.
+    ///
+    /// # Safety
+    /// See [`Call::context`]; `B` is that buffer's kind.
+    #[inline(always)]
+    pub unsafe fn buffer<B: Argument<W>>(&self, taken: &mut usize) -> B::View<'_> {
+        *taken += 1;
+        // SAFETY: the request owns its buffers until it is answered.
+        unsafe { B::view(self.input.cast::<BufferArg>().add(*taken - 1).read()) }
+    }
+}
+
+/// What [`abi::Run`] returns for a handler's `result`.
+#[inline(always)]
+pub fn finish(result: Result<(), Failure>, len: u32) -> u64 {
+    result.map_or_else(|failure| failure.0, |()| outcome(status::OK, len))
+}
+
+/// What [`abi::Run`] returns when there is no handler.
+pub const UNKNOWN: u64 = outcome(status::UNKNOWN_OPERATION, 0);

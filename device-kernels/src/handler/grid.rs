@@ -1,0 +1,227 @@
+//! The context of a handler that runs on many blocks.
+
+use core::ops::{Add, Deref, DerefMut, Range};
+use core::ptr;
+
+use super::shared::on_chip;
+use super::{Block, Failure, Handlers, Shared};
+use crate::abi::{self, EXCHANGE_BYTES, status};
+use crate::message::{Message, zeroed};
+use crate::platform::crew;
+
+/// The context of a `grid` operation: all the blocks of the runtime's grid serve the request.
+///
+/// Every block runs the handler's body, on its own copy of the input, output, state and scratch,
+/// and computes the same values; the methods of [`Block`] work on those copies. Blocks do
+/// different work only inside [`Grid::gather`] and the `_across` loops.
+pub struct Grid<'a, P>(pub(super) Block<'a, P>);
+
+impl<'a, P> Deref for Grid<'a, P> {
+    type Target = Block<'a, P>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<P> DerefMut for Grid<'_, P> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+/// An `Out` buffer of a grid operation. It reads like a slice, and changes only through
+/// [`Grid::for_each_across`].
+pub struct Spread<'a, T>(pub(super) Shared<'a, [T]>);
+
+impl<T> Deref for Spread<'_, T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+/// The ranks that this code stands for: its own on the GPU, and all of them on the CPU.
+#[inline(always)]
+fn my_ranks() -> Range<usize> {
+    // SAFETY: only a running handler gets here.
+    let (rank, ranks) = unsafe { (abi::rank() as usize, abi::ranks() as usize) };
+    if crew::THREADS == 1 {
+        0..ranks
+    } else {
+        rank..rank + 1
+    }
+}
+
+/// Shares `each` bytes from every block, and gives all blocks the same failure if any had one.
+///
+/// # Safety
+/// As for the `exchange` service.
+#[inline(always)]
+unsafe fn exchange(parts: *mut u8, each: usize, fence: bool, failure: u64) -> Result<(), Failure> {
+    // SAFETY: the caller's promise.
+    match unsafe { abi::exchange(parts, each as u32, fence.into(), failure) } {
+        0 => Ok(()),
+        failure => Err(Failure(failure)),
+    }
+}
+
+#[inline(always)]
+fn code(result: Result<(), Failure>) -> u64 {
+    result.err().map_or(0, |failure| failure.0)
+}
+
+#[inline(always)]
+pub(super) fn barrier(fence: bool, mine: Result<(), Failure>) -> Result<(), Failure> {
+    // SAFETY: nothing is exchanged, and safe code gives all blocks the same control flow.
+    unsafe { exchange(ptr::null_mut(), 0, fence, code(mine)) }
+}
+
+impl<P: Handlers> Grid<'_, P> {
+    /// The number of blocks, as set by the builder's `grid_blocks`.
+    #[inline(always)]
+    pub fn blocks(&self) -> usize {
+        // SAFETY: a context exists only in a running handler.
+        unsafe { abi::ranks() as usize }
+    }
+
+    /// Has every block fill its own equal part of `all`, and then gives every block all the parts.
+    /// It is the grid's barrier too: with an empty `all` it is nothing else.
+    ///
+    /// `body` gets a block's context, its rank, its shard and its part. The shard is the block's
+    /// private memory: it starts zeroed, is kept across requests and leases, and is in shared
+    /// memory while the kernel is resident.
+    ///
+    /// # Errors
+    /// If `body` fails in any block, or if `all` is over 64 KiB with each part rounded up to 8
+    /// bytes.
+    ///
+    /// # Panics
+    /// If the length of `all` is not a multiple of [`Grid::blocks`].
+    #[inline(always)]
+    #[track_caller]
+    pub fn gather<T: Message>(
+        &mut self,
+        all: &mut Shared<'_, [T]>,
+        body: impl Fn(
+            &mut Block<'_, P>,
+            usize,
+            Shared<'_, P::Shard>,
+            Shared<'_, [T]>,
+        ) -> Result<(), Failure>
+        + Sync,
+    ) -> Result<(), Failure> {
+        const {
+            assert!(
+                align_of::<T>() >= 4,
+                "a gathered type must be aligned to at least 4 bytes"
+            )
+        };
+        let blocks = self.blocks();
+        // No block has 4 GiB of its own, and a 64-bit division is slow on the GPU.
+        let each = (all.len() as u32).checked_div(blocks as u32).unwrap_or(0) as usize;
+        assert!(
+            each * blocks == all.len(),
+            "the length is not a multiple of the blocks"
+        );
+        let bytes = (each * size_of::<T>()).next_multiple_of(8) * blocks;
+        if bytes > EXCHANGE_BYTES {
+            return Err(Failure::of(status::EXCHANGE_TOO_LARGE, bytes));
+        }
+        let (first, mut worst) = (all.place.cast::<T>(), 0);
+        for rank in my_ranks() {
+            // SAFETY: the shard and the part are this rank's alone, and `all` stays borrowed.
+            let (shard, part) = unsafe {
+                let part = ptr::slice_from_raw_parts_mut(first.add(rank * each), each);
+                (
+                    Shared::new(on_chip(abi::shard(rank as u32)).cast()),
+                    Shared::new(part),
+                )
+            };
+            worst = worst.max(code(body(
+                &mut Block::new(self.0.used, false),
+                rank,
+                shard,
+                part,
+            )));
+        }
+        // SAFETY: the parts have that size, which was checked against the limit.
+        let result = unsafe { exchange(first.cast(), each * size_of::<T>(), false, worst) };
+        if result.is_err() {
+            // A block that failed sent nothing, and the copies of `all` must stay the same.
+            self.0.for_each(all, |_, element| *element = zeroed());
+        }
+        result
+    }
+
+    /// Calls `body` with each index of `out` and its element, spread over every thread of the
+    /// grid, between two grid barriers.
+    #[inline(always)]
+    pub fn for_each_across<T: Message>(
+        &mut self,
+        out: &mut Spread<'_, T>,
+        body: impl Fn(usize, &mut T) + Sync,
+    ) {
+        let (first, len) = (out.0.place.cast::<T>(), out.len());
+        let stride = if crew::THREADS == 1 {
+            1
+        } else {
+            self.blocks() * crew::THREADS
+        };
+        // Neither barrier is given a failure, so neither returns one.
+        let _ = barrier(true, Ok(()));
+        let mut index = my_ranks().start * crew::THREADS + crew::thread();
+        while index < len {
+            // SAFETY: each element goes to one thread of the grid, and `out` is borrowed in all.
+            body(index, unsafe { &mut *first.add(index) });
+            index += stride;
+        }
+        let _ = barrier(true, Ok(()));
+    }
+
+    /// Like [`Block::reduce`], spread over the grid.
+    ///
+    /// # Errors
+    /// If the scratch has no room for one value from each block.
+    #[inline(always)]
+    pub fn reduce_across<T: Message>(
+        &mut self,
+        range: Range<usize>,
+        identity: T,
+        term: impl Fn(usize) -> T + Sync,
+        combine: impl Fn(T, T) -> T + Sync,
+    ) -> Result<T, Failure> {
+        let (blocks, used) = (self.blocks(), self.0.used);
+        let share = range.len().div_ceil(blocks);
+        let mut partials = self.0.scratch::<T>(blocks)?;
+        let result = self.gather(&mut partials, |block, rank, _, mut part| {
+            let [from, to] = [rank, rank + 1]
+                .map(|rank| range.start + share.saturating_mul(rank).min(range.len()));
+            let value = block.reduce(from..to, identity, &term, &combine);
+            block.for_each(&mut part, |_, element| *element = value);
+            Ok(())
+        });
+        let total = self
+            .0
+            .reduce(0..blocks, identity, |rank| partials[rank], &combine);
+        self.0.used = used;
+        result.map(|()| total)
+    }
+
+    /// Like [`Block::sum`], spread over the grid.
+    ///
+    /// # Errors
+    /// As for [`Grid::reduce_across`].
+    #[inline(always)]
+    pub fn sum_across<T: Message + Add<Output = T>>(
+        &mut self,
+        range: Range<usize>,
+        term: impl Fn(usize) -> T + Sync,
+    ) -> Result<T, Failure> {
+        self.reduce_across(range, zeroed(), term, T::add)
+    }
+}

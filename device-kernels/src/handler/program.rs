@@ -1,0 +1,315 @@
+//! Programs and operations, and the macro that defines them.
+
+use super::BufferList;
+use crate::message::{Described, Message, Text};
+use crate::payload::Payload;
+
+/// A set of handlers and the types that they share. [`program!`](crate::program!) implements it.
+///
+/// # Safety
+/// Only that macro may implement it.
+pub unsafe trait Handlers: Sized + 'static {
+    /// What each lane keeps between requests.
+    type State: Message;
+    /// What the host can set for all requests.
+    type Params: Message;
+    /// What handlers can emit.
+    type Event: Message;
+    /// What each block of the grid keeps in shared memory.
+    type Shard: Message;
+
+    #[doc(hidden)]
+    const SCRATCH: usize;
+
+    #[doc(hidden)]
+    fn describe(text: &mut Text);
+
+    #[doc(hidden)]
+    unsafe fn init(state: *mut u8);
+
+    #[doc(hidden)]
+    unsafe fn run<const BLOCK: bool>(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64;
+}
+
+/// A named, typed function on the GPU. [`program!`](crate::program!) implements it.
+pub trait Operation: 'static {
+    /// The program that declares it.
+    type Program: Handlers;
+    /// What a request carries.
+    type Input: Payload + ?Sized;
+    /// What a reply carries.
+    type Output: Payload + ?Sized;
+    /// The kinds of its buffers, as a tuple; `()` if it has none.
+    type Buffers: BufferList;
+    /// The name by which host and device match it.
+    const NAME: &'static str;
+}
+
+/// Writes the manifest's lines about the whole program.
+pub fn describe_program<P: Handlers>(text: &mut Text) {
+    text.str("state ");
+    P::State::describe(text);
+    text.str("\nparams ");
+    P::Params::describe(text);
+    text.str("\nevent ");
+    P::Event::describe(text);
+    text.str("\nshard ");
+    P::Shard::describe(text);
+    text.str("\nscratch ");
+    text.number(P::SCRATCH);
+    text.str("\n");
+}
+
+/// Writes the manifest's line for `O`. `traits` is its width and whether it has state.
+#[inline(always)]
+pub fn describe_operation<O: Operation>(text: &mut Text, traits: &str) {
+    text.str("op ");
+    text.str(O::NAME);
+    text.str(traits);
+    signature::<O::Input, O::Output, O::Buffers>(text);
+}
+
+/// Out of line, so that operations of one type share it.
+#[inline(never)]
+fn signature<I: Payload + ?Sized, O: Payload + ?Sized, B: BufferList>(text: &mut Text) {
+    I::describe_payload(text);
+    text.str(" ");
+    O::describe_payload(text);
+    B::describe(text);
+    text.str("\n");
+}
+
+/// Declares a program and its operations. The one definition gives the typed operations on the
+/// host, the GPU's code and the CPU backend's.
+///
+/// ```
+/// # use warpmail_device as warpmail;
+/// use warpmail::{Block, Failure, Reply, Thread};
+///
+/// fn add(_: &mut Thread<Shop>, amount: &u64, sum: &mut u64, total: &mut u64) -> Result<(), Failure> {
+///     *total = total.checked_add(*amount).ok_or(Failure::new(1))?;
+///     *sum = *total;
+///     Ok(())
+/// }
+///
+/// fn convert(cx: &mut Block<Shop>, prices: &[f32], reply: Reply<f32>) -> Result<(), Failure> {
+///     let rate = *cx.params();
+///     let mut out = cx.reply(reply, prices.len())?;
+///     cx.for_each(&mut out, |index, price| *price = prices[index] * rate);
+///     Ok(())
+/// }
+///
+/// warpmail::program! {
+///     pub struct Shop {
+///         state: u64,
+///         params: f32,
+///     }
+///     thread Add(u64) -> u64 = add, stateful;
+///     block Convert([f32]) -> [f32] = convert;
+/// }
+/// ```
+///
+/// The program is `struct Name;`, or has any of these in braces, in this order and each with a
+/// comma:
+///
+/// | Setting | Meaning | Default |
+/// |---|---|---|
+/// | `state: T` or `state: T = f` | Each lane's state: zeroed, then passed to `f(&mut T)` | `()` |
+/// | `params: T` | What the host sets for all requests; zeroed at first | `()` |
+/// | `event: T` | What handlers emit, of at most 240 bytes | `()` |
+/// | `shard: T` | What each block of the grid keeps in shared memory | `()` |
+/// | `scratch: N` | Bytes of scratch shared memory for each request | 8192 |
+///
+/// An operation is `WIDTH Name(Input, Buffers...) -> Output = handler;`, with `, stateful` after
+/// the handler if it uses the state. One that only a CUDA C++ program implements has no
+/// `= handler`. The handler returns `Result<(), Failure>` and takes, in this order:
+///
+/// | Argument | `thread` | `block` | `grid` |
+/// |---|---|---|---|
+/// | Context | `&mut Thread<P>` | `&mut Block<P>` | `&mut Grid<P>` |
+/// | Input `T` or `[T]` | `&T` or `&[T]` | the same | the same |
+/// | Output `T`, zeroed | `&mut T` | `Shared<T>` | `Shared<T>` |
+/// | or output `[T]` | `Reply<T>` | the same | the same |
+/// | State, if `stateful` | `&mut T` | `Shared<T>` | `Shared<T>` |
+/// | Each buffer | see [`In`](crate::In), [`Out`](crate::Out), [`In2d`](crate::In2d), [`Out2d`](crate::Out2d) | | |
+///
+/// The macro also imports [`Float`](crate::Float), so that `x.exp()` and its kin work on the GPU.
+#[macro_export]
+macro_rules! program {
+    ($(#[$meta:meta])* $vis:vis struct $name:ident; $($operations:tt)*) => {
+        $crate::program! { $(#[$meta])* $vis struct $name {} $($operations)* }
+    };
+    (
+        $(#[$meta:meta])*
+        $vis:vis struct $name:ident {
+            $(state: $state:ty $(= $init:path)?,)?
+            $(params: $params:ty,)?
+            $(event: $event:ty,)?
+            $(shard: $shard:ty,)?
+            $(scratch: $scratch:expr,)?
+        }
+        $(
+            $(#[$op_meta:meta])*
+            $width:ident $op:ident($input:ty $(, $buffer:ty)* $(,)?) -> $output:ty
+            $(= $handler:path $(, $stateful:ident)?)?;
+        )*
+    ) => {
+        #[allow(unused_imports, reason = "on the host, std's own methods win")]
+        use $crate::Float as _;
+
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug)]
+        $vis struct $name;
+
+        $(
+            $(#[$op_meta])*
+            #[derive(Clone, Copy, Debug)]
+            $vis struct $op;
+
+            impl $crate::Operation for $op {
+                type Program = $name;
+                type Input = $input;
+                type Output = $output;
+                type Buffers = ($($buffer,)*);
+                const NAME: &'static str = stringify!($op);
+            }
+        )*
+
+        // SAFETY: this is the macro, and `describe` lists the operations in `run`'s order.
+        unsafe impl $crate::Handlers for $name {
+            type State = $crate::__program!(or [$($state)?] [()]);
+            type Params = $crate::__program!(or [$($params)?] [()]);
+            type Event = $crate::__program!(or [$($event)?] [()]);
+            type Shard = $crate::__program!(or [$($shard)?] [()]);
+            const SCRATCH: usize = $crate::__program!(or [$($scratch)?] [8192]);
+
+            fn describe(text: &mut $crate::__private::Text) {
+                $crate::__private::describe_program::<Self>(text);
+                $($crate::__private::describe_operation::<$op>(
+                    text,
+                    concat!(" ", stringify!($width), $crate::__program!(state $($($stateful)?)?)),
+                );)*
+            }
+
+            unsafe fn init(_state: *mut u8) {
+                $($(
+                    let init: fn(&mut Self::State) = $init;
+                    // SAFETY: the serve loop passes this program's zeroed state.
+                    init(unsafe { &mut *_state.cast() });
+                )?)?
+            }
+
+            #[inline(always)]
+            #[allow(unused_variables, dead_code, reason = "a program may have no Rust handlers")]
+            unsafe fn run<const BLOCK: bool>(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64 {
+                #[allow(clippy::enum_variant_names, clippy::upper_case_acronyms)]
+                enum __Number { $($op),* }
+                $($crate::__program! {
+                    run [op == __Number::$op as u32, BLOCK, input, len, output]
+                    $width $op [$($buffer),*] $($handler $(, $stateful)?)?
+                })*
+                $crate::__private::UNKNOWN
+            }
+        }
+
+        $crate::__export!($name);
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __program {
+    (or [] [$($default:tt)*]) => { $($default)* };
+    (or [$($given:tt)+] $default:tt) => { $($given)+ };
+    (state) => { " stateless " };
+    (state stateful) => { " stateful " };
+    (width thread) => { $crate::__private::OneThread };
+    (width block) => { $crate::__private::BlockWide };
+    (width grid) => { $crate::__private::GridWide };
+    (run $call:tt $width:ident $op:ident $buffers:tt) => {
+        let _: $crate::__program!(width $width);
+    };
+    (
+        run [$chosen:expr, $block:ident, $input:ident, $len:ident, $output:ident]
+        $width:ident $op:ident [$($buffer:ty),*] $handler:path $(, $stateful:ident)?
+    ) => {
+        if <$crate::__program!(width $width) as $crate::__private::Width>::BLOCK == $block && $chosen {
+            type __Call = $crate::__private::Call<$crate::__program!(width $width), $op>;
+            let (mut written, mut _taken) = (0, 0);
+            // SAFETY: here and below, the serve loop made this call for this operation, and each
+            // argument is taken once.
+            let call = unsafe { __Call::new($input, $len, $output) };
+            // SAFETY: see above.
+            let result = match unsafe { (call.context(), call.output(&mut written)) } {
+                (mut context, Ok(output)) => $handler(
+                    &mut context,
+                    call.input(),
+                    output,
+                    // SAFETY: see above.
+                    $(unsafe { call.$stateful() },)?
+                    // SAFETY: see above.
+                    $(unsafe { call.buffer::<$buffer>(&mut _taken) },)*
+                ),
+                (_, Err(failure)) => Err(failure),
+            };
+            return $crate::__private::finish(result, written);
+        }
+    };
+}
+
+/// Exports a program to the serve loop. On the host there is nothing to export.
+#[cfg(not(target_arch = "nvptx64"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __export {
+    ($name:ident) => {};
+}
+
+/// Exports a program to the serve loop, under the names in `abi.rs`.
+#[cfg(target_arch = "nvptx64")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __export {
+    ($name:ident) => {
+        const _: () = {
+            use $crate::Handlers;
+
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn warpmail_v1_run_thread(
+                op: u32,
+                input: *const u8,
+                len: u32,
+                output: *mut u8,
+            ) -> u64 {
+                // SAFETY: the serve loop keeps the contract of `abi.rs`, here and below.
+                unsafe { $name::run::<false>(op, input, len, output) }
+            }
+
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn warpmail_v1_run_block(
+                op: u32,
+                input: *const u8,
+                len: u32,
+                output: *mut u8,
+            ) -> u64 {
+                // SAFETY: see above.
+                unsafe { $name::run::<true>(op, input, len, output) }
+            }
+
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn warpmail_v1_init(state: *mut u8) {
+                // SAFETY: see above.
+                unsafe { <$name as Handlers>::init(state) }
+            }
+
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn warpmail_v1_describe(out: *mut u8, capacity: u32) -> u32 {
+                // SAFETY: see above.
+                let out = unsafe { ::core::slice::from_raw_parts_mut(out, capacity as usize) };
+                let mut text = $crate::__private::Text::new(out);
+                <$name as Handlers>::describe(&mut text);
+                text.written() as u32
+            }
+        };
+    };
+}

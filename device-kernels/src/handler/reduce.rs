@@ -1,0 +1,155 @@
+//! A block's reductions.
+
+use core::ops::{Add, Range};
+
+use super::block::sync;
+use super::{Block, Handlers, Shared};
+use crate::abi::{self, PARTIAL_BYTES};
+use crate::message::{Message, zeroed};
+use crate::platform::{crew, warp};
+
+const WARP: usize = if crew::THREADS < 32 {
+    crew::THREADS
+} else {
+    32
+};
+const WARPS: usize = crew::THREADS / WARP;
+/// Rows that a warp of `sum_rows` works on at once, so that their loads overlap.
+const ROWS: usize = 8;
+
+/// Combines the values of a warp. Thread 0's result is the one to use.
+#[inline(always)]
+fn across_warp<T: Message>(mut value: T, combine: &impl Fn(T, T) -> T) -> T {
+    const {
+        assert!(
+            size_of::<T>() <= PARTIAL_BYTES,
+            "a reduced value can have at most 32 bytes"
+        )
+    };
+    #[repr(C)]
+    union Bits<T: Copy> {
+        value: T,
+        words: [u32; PARTIAL_BYTES / 4],
+    }
+    for step in (0..WARP.ilog2()).rev() {
+        let mut bits = Bits {
+            words: [0; PARTIAL_BYTES / 4],
+        };
+        bits.value = value;
+        // SAFETY: a message has no padding and no invalid value, and the other words are zero.
+        unsafe {
+            for word in bits.words.iter_mut().take(size_of::<T>().div_ceil(4)) {
+                *word = warp::swap(*word, 1 << step);
+            }
+            value = combine(value, bits.value);
+        }
+    }
+    value
+}
+
+impl<P: Handlers> Block<'_, P> {
+    /// Combines one value from each thread, and gives all the same result.
+    #[inline(always)]
+    pub(super) fn combine<T: Message>(&mut self, mine: T, combine: impl Fn(T, T) -> T) -> T {
+        let mine = across_warp(mine, &combine);
+        // SAFETY: the area has room for a value from each warp, and barriers part its writes from
+        // its reads.
+        unsafe {
+            let partials = super::shared::on_chip(abi::partials()).cast::<T>();
+            if crew::thread().is_multiple_of(WARP) {
+                partials.add(crew::thread() / WARP).write(mine);
+            }
+            sync();
+            let all = (1..WARPS).fold(*partials, |all, warp| combine(all, *partials.add(warp)));
+            sync();
+            all
+        }
+    }
+
+    /// Combines `term(index)` over `range`, in parallel and in no fixed order. `identity` must
+    /// change nothing when combined, and `combine` must not panic. A value can have at most 32
+    /// bytes.
+    #[inline(always)]
+    pub fn reduce<T: Message>(
+        &mut self,
+        range: Range<usize>,
+        identity: T,
+        term: impl Fn(usize) -> T + Sync,
+        combine: impl Fn(T, T) -> T + Sync,
+    ) -> T {
+        let (mut mine, mut offset) = (identity, crew::thread());
+        while offset < range.len() {
+            mine = combine(mine, term(range.start + offset));
+            offset += crew::THREADS;
+        }
+        // A thread that panicked in `term` waits at a barrier, and would never reach a shuffle.
+        sync();
+        self.combine(mine, combine)
+    }
+
+    /// The sum of `term(index)` over `range`. Floats round differently on the two backends.
+    #[inline(always)]
+    pub fn sum<T: Message + Add<Output = T>>(
+        &mut self,
+        range: Range<usize>,
+        term: impl Fn(usize) -> T + Sync,
+    ) -> T {
+        self.reduce(range, zeroed(), term, T::add)
+    }
+
+    /// Sets each element of `out` to the sum of `term` over one row of `matrix`, paired with
+    /// `vector`. With a product for `term`, that is a matrix-vector product. A warp takes each
+    /// row, so its reads are adjacent.
+    ///
+    /// # Panics
+    /// If `matrix` does not have `out.len()` rows of `vector.len()` elements.
+    #[inline(always)]
+    #[track_caller]
+    pub fn sum_rows<M: Message, V: Message, T: Message + Add<Output = T>>(
+        &mut self,
+        out: &mut Shared<'_, [T]>,
+        matrix: &[M],
+        vector: &[V],
+        term: impl Fn(M, V) -> T + Sync,
+    ) {
+        let (rows, columns) = (out.len(), vector.len());
+        assert!(
+            rows.checked_mul(columns) == Some(matrix.len()),
+            "the matrix has another shape"
+        );
+        for base in (0..rows).step_by(ROWS * WARPS) {
+            let first = base + crew::thread() / WARP;
+            // Past the end a warp repeats the last row, which is cheaper than a branch for each load.
+            let starts: [usize; ROWS] =
+                core::array::from_fn(|step| (first + step * WARPS).min(rows - 1) * columns);
+            let mut sums = [zeroed::<T>(); ROWS];
+            let mut column = crew::thread() % WARP;
+            while column < columns {
+                for (sum, start) in sums.iter_mut().zip(starts) {
+                    // SAFETY: the row and the column are within the shape checked above.
+                    *sum = *sum
+                        + unsafe {
+                            term(
+                                *matrix.get_unchecked(start + column),
+                                *vector.get_unchecked(column),
+                            )
+                        };
+                }
+                column += WARP;
+            }
+            // Before the shuffles, as in `reduce`, and before the first write to `out`.
+            sync();
+            for (step, sum) in sums
+                .map(|sum| across_warp(sum, &T::add))
+                .into_iter()
+                .enumerate()
+            {
+                if crew::thread().is_multiple_of(WARP) && first + step * WARPS < rows {
+                    // SAFETY: each row belongs to one thread, and `out` is borrowed in all.
+                    unsafe { out.place.cast::<T>().add(first + step * WARPS).write(sum) };
+                }
+            }
+        }
+        sync();
+    }
+}

@@ -1,0 +1,144 @@
+//! Handles to memory that a handler writes.
+
+use core::marker::PhantomData;
+use core::ops::Deref;
+
+use super::Failure;
+use crate::abi::{self, status};
+use crate::message::Message;
+use crate::payload::Payload;
+
+/// Memory that all threads of a block see: its output, state, scratch or a buffer.
+///
+/// It reads like a `&T`. It changes only through [`Block::for_each`](super::Block::for_each),
+/// [`Block::once`](super::Block::once) and their kin, which give each element to one thread and
+/// put barriers around the writes. That is why a safe block-wide handler cannot race.
+pub struct Shared<'a, T: ?Sized> {
+    pub(super) place: *mut T,
+    lifetime: PhantomData<&'a mut T>,
+}
+
+// SAFETY: a shared reference to the handle only reads.
+unsafe impl<T: ?Sized + Sync> Sync for Shared<'_, T> {}
+
+impl<T: ?Sized> Deref for Shared<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: every write borrows the handle mutably, in all threads, between two barriers.
+        unsafe { &*self.place }
+    }
+}
+
+impl<T: Payload + ?Sized> Shared<'_, T> {
+    /// # Safety
+    /// `place` is valid for the lifetime, and this is each thread's only way to it.
+    #[inline(always)]
+    pub(super) unsafe fn new(place: *mut T) -> Self {
+        Self {
+            place,
+            lifetime: PhantomData,
+        }
+    }
+
+    /// The address, for GPU-only code that keeps its own threads apart.
+    #[inline(always)]
+    pub fn as_mut_ptr(&mut self) -> *mut T {
+        self.place
+    }
+
+    /// A handle to the field or subslice that `pick` returns.
+    ///
+    /// # Panics
+    /// If that is not a part of this value.
+    #[inline(always)]
+    #[track_caller]
+    pub fn part<U: Payload + ?Sized>(&mut self, pick: impl FnOnce(&T) -> &U) -> Shared<'_, U> {
+        // SAFETY: the part is inside this value, which stays borrowed.
+        unsafe { Shared::new(self.locate(pick(self))) }
+    }
+
+    /// Handles to two parts, so that one can be read while the other is written.
+    ///
+    /// # Panics
+    /// If they overlap, or are not parts of this value.
+    #[inline(always)]
+    #[track_caller]
+    pub fn split<A: Payload + ?Sized, B: Payload + ?Sized>(
+        &mut self,
+        pick: impl FnOnce(&T) -> (&A, &B),
+    ) -> (Shared<'_, A>, Shared<'_, B>) {
+        let (a, b) = pick(self);
+        assert!(
+            span(a).1 <= span(b).0 || span(b).1 <= span(a).0,
+            "the two parts overlap"
+        );
+        // SAFETY: the parts are apart and inside this value, which stays borrowed.
+        unsafe { (Shared::new(self.locate(a)), Shared::new(self.locate(b))) }
+    }
+
+    /// A writable pointer to `part`, derived from this handle's own.
+    #[inline(always)]
+    #[track_caller]
+    fn locate<U: Payload + ?Sized>(&self, part: &U) -> *mut U {
+        let ((start, end), (from, to)) = (span::<T>(self), span(part));
+        assert!(start <= from && to <= end, "not a part of the shared value");
+        U::at(
+            self.place.cast::<u8>().wrapping_add(from - start),
+            to - from,
+        )
+        .cast_mut()
+    }
+}
+
+#[inline(always)]
+fn span<T: ?Sized>(value: &T) -> (usize, usize) {
+    let start = (&raw const *value).addr();
+    (start, start + size_of_val(value))
+}
+
+/// The reply of an operation whose output is a slice. It is empty until the context's `reply`
+/// or `reply_with` gives it a length.
+pub struct Reply<'a, T> {
+    pub(super) len: &'a mut u32,
+    pub(super) element: PhantomData<&'a mut [T]>,
+}
+
+impl<T: Message> Reply<'_, T> {
+    /// Sets the length, and returns the memory, which is not yet written.
+    #[inline(always)]
+    pub(super) fn reserve(self, count: usize) -> Result<*mut [T], Failure> {
+        let bytes = count.saturating_mul(size_of::<T>());
+        let place = output(bytes)?;
+        *self.len = bytes as u32;
+        Ok(core::ptr::slice_from_raw_parts_mut(place.cast(), count))
+    }
+}
+
+/// Where an output of `bytes` goes.
+#[inline(always)]
+pub(super) fn output(bytes: usize) -> Result<*mut u8, Failure> {
+    // SAFETY: only a running handler gets here.
+    let place = unsafe { abi::output(u32::try_from(bytes).unwrap_or(u32::MAX)) };
+    if place.is_null() {
+        Err(Failure::of(status::REPLY_TOO_LARGE, bytes))
+    } else {
+        Ok(aligned(place))
+    }
+}
+
+/// Like [`aligned`], for an address that is also in shared memory.
+#[inline(always)]
+pub(super) fn on_chip(place: *mut u8) -> *mut u8 {
+    // SAFETY: callers pass only addresses that `abi.rs` documents as shared memory.
+    aligned(unsafe { crate::platform::in_shared(place) })
+}
+
+/// Tells the compiler what the serve loop promises, so that it uses wide accesses.
+#[inline(always)]
+pub(super) fn aligned(place: *mut u8) -> *mut u8 {
+    // SAFETY: callers pass only addresses that `abi.rs` documents as aligned to 16.
+    unsafe { core::hint::assert_unchecked(place.addr().is_multiple_of(16)) };
+    place
+}

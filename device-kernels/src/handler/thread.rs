@@ -1,0 +1,83 @@
+//! The context of a handler that runs on one thread.
+
+use core::fmt;
+use core::marker::PhantomData;
+
+use super::shared::aligned;
+use super::{Failure, Handlers, Level, Reply, report};
+use crate::abi;
+use crate::message::Message;
+
+/// The context of a `thread` operation: one GPU thread serves the request.
+///
+/// Such an operation, if it is stateless, has no buffers, and takes and returns at most 96 fixed
+/// bytes, runs up to 128 queued requests at once.
+pub struct Thread<'a, P>(pub(super) PhantomData<(&'a P, *const ())>);
+
+impl<'a, P: Handlers> Thread<'a, P> {
+    /// The version of the parameters that this request sees.
+    #[inline(always)]
+    pub fn params(&self) -> &'a P::Params {
+        // SAFETY: the manifest fixes the type, and parameters change only between requests.
+        unsafe { &*aligned(abi::params().cast_mut()).cast() }
+    }
+
+    /// The index of the lane that serves this request.
+    #[inline(always)]
+    pub fn lane(&self) -> usize {
+        // SAFETY: a context exists only in a running handler, here and below.
+        unsafe { abi::lane() as usize }
+    }
+
+    /// Whether the request was cancelled or the runtime killed. It is cheap enough for every pass
+    /// of a long loop; on `true`, return [`Failure::INTERRUPTED`].
+    #[inline(always)]
+    pub fn should_stop(&mut self) -> bool {
+        // SAFETY: see `lane`.
+        unsafe { abi::should_stop() != 0 }
+    }
+
+    /// Sends an event to the host. It never blocks: if the host is behind, the event is dropped
+    /// and counted.
+    #[inline(always)]
+    pub fn emit(&mut self, event: &P::Event) {
+        report::emit(event);
+    }
+
+    /// Sends the first 240 bytes of a line to the host's `tracing`, as [`Thread::emit`] would.
+    #[inline(always)]
+    pub fn log(&mut self, level: Level, message: fmt::Arguments<'_>) {
+        report::log(level, message);
+    }
+
+    /// Makes the reply `len` zeroed elements long, and returns them.
+    ///
+    /// # Errors
+    /// If that is over the runtime's `max_message_bytes`.
+    #[inline(always)]
+    pub fn reply<'r, T: Message>(
+        &mut self,
+        reply: Reply<'r, T>,
+        len: usize,
+    ) -> Result<&'r mut [T], Failure> {
+        // SAFETY: the memory is this request's, any bytes are a message, and `reply` is used up.
+        let elements = unsafe { &mut *reply.reserve(len)? };
+        elements.fill(crate::message::zeroed());
+        Ok(elements)
+    }
+
+    /// Makes the reply a copy of `elements`.
+    ///
+    /// # Errors
+    /// As for [`Thread::reply`].
+    #[inline(always)]
+    pub fn reply_with<T: Message>(
+        &mut self,
+        reply: Reply<'_, T>,
+        elements: &[T],
+    ) -> Result<(), Failure> {
+        // SAFETY: as in `reply`.
+        unsafe { &mut *reply.reserve(elements.len())? }.copy_from_slice(elements);
+        Ok(())
+    }
+}

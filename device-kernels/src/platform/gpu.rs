@@ -1,0 +1,304 @@
+//! The platform on the GPU.
+
+use core::arch::asm;
+
+use crate::wire::Words;
+
+/// Reads a special register that never changes.
+macro_rules! register {
+    ($name:literal) => {{
+        let value: u32;
+        // SAFETY: it only reads a register.
+        unsafe { asm!(concat!("mov.u32 {}, %", $name, ";"), out(reg32) value, options(pure, nomem, nostack)) };
+        value
+    }};
+}
+
+#[inline(always)]
+pub unsafe fn load16(from: *const Words) -> Words {
+    let (low, high): (u64, u64);
+    // SAFETY: the caller passes a valid, aligned address in global memory.
+    unsafe {
+        asm!(
+            "{{ .reg .b128 cell; ld.relaxed.sys.global.b128 cell, [{}]; mov.b128 {{{}, {}}}, cell; }}",
+            in(reg64) from, out(reg64) low, out(reg64) high, options(nostack),
+        );
+    }
+    Words([
+        low as u32,
+        (low >> 32) as u32,
+        high as u32,
+        (high >> 32) as u32,
+    ])
+}
+
+#[inline(always)]
+pub unsafe fn store16(to: *mut Words, Words([a, b, c, d]): Words) {
+    let (low, high) = (
+        u64::from(a) | u64::from(b) << 32,
+        u64::from(c) | u64::from(d) << 32,
+    );
+    // SAFETY: the caller passes a valid, aligned address in global memory.
+    unsafe {
+        asm!(
+            "{{ .reg .b128 cell; mov.b128 cell, {{{}, {}}}; st.relaxed.sys.global.b128 [{}], cell; }}",
+            in(reg64) low, in(reg64) high, in(reg64) to, options(nostack),
+        );
+    }
+}
+
+/// Nanoseconds on a clock that all blocks share.
+#[inline(always)]
+pub fn now_ns() -> u64 {
+    let now: u64;
+    // SAFETY: it only reads a register.
+    unsafe { asm!("mov.u64 {}, %globaltimer;", out(reg64) now, options(nostack)) };
+    now
+}
+
+/// Cycles on this SM's clock.
+#[inline(always)]
+pub fn cycles() -> u32 {
+    let now: u32;
+    // SAFETY: it only reads a register.
+    unsafe { asm!("mov.u32 {}, %clock;", out(reg32) now, options(nostack)) };
+    now
+}
+
+/// Leaves the SM to other warps for a moment.
+#[inline(always)]
+pub fn relax() {
+    // SAFETY: it only delays this thread.
+    unsafe { asm!("nanosleep.u32 100;", options(nostack)) };
+}
+
+/// Ends this thread. Unlike a trap, that leaves CUDA usable.
+#[inline(always)]
+pub fn exit() -> ! {
+    // SAFETY: the callers have left every barrier that they belong to.
+    unsafe { asm!("exit;", options(noreturn)) }
+}
+
+/// Tells the compiler that `address` is in shared memory, which spares it generic accesses.
+///
+/// # Safety
+/// It is in the desk or the scratch, and so at least 128 bytes into shared memory.
+#[inline(always)]
+pub unsafe fn in_shared(address: *mut u8) -> *mut u8 {
+    #[allow(improper_ctypes)]
+    unsafe extern "C" {
+        #[link_name = "llvm.nvvm.isspacep.shared"]
+        fn is_shared(address: *const u8) -> bool;
+    }
+    let before: *mut u8;
+    // SAFETY: the caller's promise. LLVM applies the hint only to offsets from the address that it
+    // is about, so that is a step back, which is still inside the shared window. It also drops a
+    // hint whose condition has no other use, hence the comment that takes it.
+    unsafe {
+        asm!("sub.u64 {}, {}, 128;", out(reg64) before, in(reg64) address, options(pure, nomem, nostack));
+        let shared = is_shared(before);
+        asm!("// {}", in(reg32) u32::from(shared), options(nomem, nostack));
+        core::hint::assert_unchecked(shared);
+    }
+    before.wrapping_add(128)
+}
+
+/// Whether the runtime has a grid. Without one it makes this a constant zero, by the comment, and
+/// the driver's compiler drops the grid's code.
+#[inline(always)]
+pub fn has_grid() -> bool {
+    let value: u32;
+    // SAFETY: it only sets a register.
+    unsafe { asm!("mov.u32 {}, 1; // grid", out(reg32) value, options(pure, nomem, nostack)) };
+    value != 0
+}
+
+/// The index of this block.
+#[inline(always)]
+pub fn block() -> u32 {
+    register!("ctaid.x")
+}
+
+/// Whether this thread is in the half of the block that polls.
+#[inline(always)]
+pub fn polls() -> bool {
+    register!("tid.y") != 0
+}
+
+#[cfg(warpmail_serve)]
+core::arch::global_asm!(
+    ".shared .align 128 .b8 warpmail_desk[{}];",
+    ".extern .shared .align 128 .b8 warpmail_dynamic[];",
+    const 128 + size_of::<crate::serve::Desk>(),
+);
+
+#[cfg(warpmail_serve)]
+macro_rules! shared_address {
+    ($name:literal) => {{
+        let address: *mut u8;
+        // SAFETY: it only takes the address of a variable declared above.
+        unsafe { asm!(concat!("cvta.shared.u64 {}, ", $name, ";"), out(reg64) address, options(pure, nomem, nostack)) };
+        address
+    }};
+}
+
+/// This block's desk.
+#[cfg(warpmail_serve)]
+#[inline(always)]
+pub unsafe fn desk() -> &'static crate::serve::Desk {
+    let address = shared_address!("warpmail_desk").wrapping_add(128);
+    // SAFETY: the variable has a desk's size and alignment, and any bytes are a valid desk.
+    unsafe { &*in_shared(address).cast() }
+}
+
+/// The block's scratch memory, followed by its shard.
+#[cfg(warpmail_serve)]
+#[inline(always)]
+pub fn scratch() -> *mut u8 {
+    shared_address!("warpmail_dynamic")
+}
+
+#[cfg(warpmail_serve)]
+unsafe extern "C" {
+    #[link_name = "warpmail_v1_run_thread"]
+    pub fn run_thread(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64;
+    #[link_name = "warpmail_v1_run_block"]
+    pub fn run_block(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64;
+}
+
+#[panic_handler]
+fn panic(info: &core::panic::PanicInfo) -> ! {
+    let (file, line) = info
+        .location()
+        .map_or(("", 0), |place| (place.file(), place.line()));
+    // SAFETY: only handlers panic, and the text is static.
+    unsafe { crate::abi::panic(file.as_ptr(), file.len() as u32, line) };
+    exit()
+}
+
+/// Comparing slices calls this, and the GPU has no C library.
+#[cfg(not(warpmail_serve))]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn memcmp(left: *const u8, right: *const u8, len: usize) -> i32 {
+    for index in 0..len {
+        // SAFETY: the caller passes `len` readable bytes on each side. Volatile reads keep the
+        // compiler from turning this loop back into a call to `memcmp`.
+        let (a, b) = unsafe {
+            (
+                left.add(index).read_volatile(),
+                right.add(index).read_volatile(),
+            )
+        };
+        if a != b {
+            return i32::from(a) - i32::from(b);
+        }
+    }
+    0
+}
+
+pub mod crew {
+    use super::asm;
+
+    pub const THREADS: usize = crate::abi::BLOCK_THREADS;
+
+    #[inline(always)]
+    pub fn thread() -> usize {
+        let thread = register!("tid.x") as usize;
+        // SAFETY: every kernel of the serve loop is launched at most this wide.
+        unsafe { core::hint::assert_unchecked(thread < THREADS) };
+        thread
+    }
+
+    #[inline(always)]
+    pub fn sync() {
+        // SAFETY: the whole crew runs the serve loop in step.
+        unsafe { asm!("barrier.sync 15, 256;", options(nostack)) };
+    }
+
+    /// A barrier that tells every thread whether any passed `true`. Threads may reach it from
+    /// different places, which is how one that panics meets the others.
+    #[inline(always)]
+    pub fn any(vote: bool) -> bool {
+        let result: u32;
+        // SAFETY: as for `sync`.
+        unsafe {
+            asm!(
+                "{{ .reg .pred vote; setp.ne.u32 vote, {}, 0; barrier.red.or.pred vote, 13, 256, vote; selp.u32 {}, 1, 0, vote; }}",
+                in(reg32) u32::from(vote), out(reg32) result, options(nostack),
+            );
+        }
+        result != 0
+    }
+
+    /// Sleeps until one polling warp calls [`wake`].
+    #[inline(always)]
+    pub fn await_job() {
+        // SAFETY: the barrier counts the crew and one warp.
+        unsafe { asm!("barrier.sync 14, 288;", options(nostack)) };
+    }
+
+    /// Called by a whole polling warp that holds the lane's claim.
+    #[inline(always)]
+    pub fn wake() {
+        // SAFETY: the claim lets only one warp arrive for each job.
+        unsafe { asm!("barrier.arrive 14, 288;", options(nostack)) };
+    }
+}
+
+pub mod warp {
+    // Intrinsics rather than `asm!`, which the compiler does not treat as convergent.
+    #[allow(improper_ctypes)]
+    unsafe extern "C" {
+        #[link_name = "llvm.nvvm.shfl.sync.idx.i32"]
+        fn shuffle(mask: u32, value: u32, lane: u32, clamp: u32) -> u32;
+        #[link_name = "llvm.nvvm.shfl.sync.bfly.i32"]
+        fn butterfly(mask: u32, value: u32, bits: u32, clamp: u32) -> u32;
+        #[link_name = "llvm.nvvm.vote.all.sync"]
+        fn vote_all(mask: u32, vote: bool) -> bool;
+    }
+
+    #[inline(always)]
+    fn lane() -> usize {
+        super::crew::thread() % 32
+    }
+
+    /// `value` of the thread whose index differs from this one's in `bits`.
+    #[inline(always)]
+    pub fn swap(value: u32, bits: u32) -> u32 {
+        // SAFETY: the whole warp calls this together.
+        unsafe { butterfly(!0, value, bits, 31) }
+    }
+
+    /// Runs `body` on one thread and gives all its result.
+    #[inline(always)]
+    pub fn once(body: impl FnOnce() -> u32) -> u32 {
+        Each(if lane() == 0 { body() } else { 0 }).word(0, |word| *word)
+    }
+
+    /// One value for each thread of a warp.
+    pub struct Each<T>(T);
+
+    impl<T> Each<T> {
+        #[inline(always)]
+        pub fn new(make: impl Fn(usize) -> T) -> Self {
+            Self(make(lane()))
+        }
+
+        #[inline(always)]
+        pub fn word(&self, lane: usize, pick: impl Fn(&T) -> u32) -> u32 {
+            // SAFETY: the whole warp calls this together.
+            unsafe { shuffle(!0, pick(&self.0), lane as u32, 31) }
+        }
+
+        #[inline(always)]
+        pub fn all(&self, test: impl Fn(usize, &T) -> bool) -> bool {
+            // SAFETY: the whole warp calls this together.
+            unsafe { vote_all(!0, test(lane(), &self.0)) }
+        }
+
+        #[inline(always)]
+        pub fn visit(&self, body: impl Fn(usize, &T)) {
+            body(lane(), &self.0);
+        }
+    }
+}

@@ -1,0 +1,332 @@
+//! A block's working memory: shared memory on the GPU, and a heap box on the CPU.
+
+use core::cell::UnsafeCell;
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use crate::abi::{PARTIAL_BYTES, SMALL_BYTES};
+use crate::wire::{
+    BATCH_BYTES, Board, Common, Head, Home, Launch, PanicSite, Request, Ring, SEQ_MASK, Words,
+};
+
+/// The most requests that the crew reads at once. The CPU runs a batch one request after another,
+/// so it keeps them short.
+pub const WINDOW: usize = if cfg!(target_arch = "nvptx64") {
+    128
+} else {
+    8
+};
+/// Cells of staging for each request of a batch. The odd count spreads threads over the banks.
+pub const ENTRY_CELLS: usize = BATCH_BYTES / 16 + 1;
+/// Cells of staging for one request, or for a whole batch. A tagged message ends in a whole cell.
+const STAGE_CELLS: usize = max(SMALL_BYTES / 16 + 1, WINDOW * ENTRY_CELLS);
+
+const fn max(a: usize, b: usize) -> usize {
+    if a > b { a } else { b }
+}
+
+/// A value that threads of a block hand to each other across a barrier or the claim.
+#[repr(transparent)]
+pub struct Var<T>(UnsafeCell<T>);
+
+impl<T> Var<T> {
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub fn new(value: T) -> Self {
+        Self(UnsafeCell::new(value))
+    }
+
+    #[inline(always)]
+    pub fn ptr(&self) -> *mut T {
+        self.0.get()
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> T
+    where
+        T: Copy,
+    {
+        // SAFETY: the serve loop puts a barrier between a write and any other thread's read.
+        unsafe { *self.ptr() }
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: T) {
+        // SAFETY: as in `get`.
+        unsafe { self.ptr().write(value) }
+    }
+}
+
+/// The lane's cursor and the right to move it, in one word, so that a request has one executor.
+pub struct Claim(AtomicU32);
+
+impl Claim {
+    const BUSY: u32 = 1;
+    /// The watcher wants the lane, so no new job may start.
+    const WANTED: u32 = 2;
+
+    /// Starts out held.
+    pub fn open(&self, cursor: u32) {
+        self.0.store(cursor << 2 | Self::BUSY, Relaxed);
+    }
+
+    /// The request that is running, or else the next to run.
+    #[inline(always)]
+    pub fn cursor(&self) -> u32 {
+        self.0.load(Relaxed) >> 2
+    }
+
+    /// Takes the lane for request `seq`, if that is next. With `patient`, also waits for the
+    /// request before it.
+    #[inline(always)]
+    pub fn take(&self, seq: u32, patient: bool) -> bool {
+        let idle = seq << 2;
+        loop {
+            match self
+                .0
+                .compare_exchange(idle, idle | Self::BUSY, Relaxed, Relaxed)
+            {
+                Ok(_) => return true,
+                Err(word) if patient && word == idle.wrapping_sub(4) | Self::BUSY => {
+                    crate::platform::relax();
+                }
+                Err(_) => return false,
+            }
+        }
+    }
+
+    /// Moves the cursor past `served` requests, and keeps the lane.
+    #[inline(always)]
+    pub fn advance(&self, served: u32) {
+        self.0.fetch_add(served << 2, Relaxed);
+    }
+
+    /// Moves the cursor past `served` requests, and frees the lane.
+    #[inline(always)]
+    pub fn release(&self, served: u32) {
+        self.0
+            .fetch_add((served << 2).wrapping_sub(Self::BUSY), Relaxed);
+    }
+
+    /// Keeps new jobs from starting, and tells whether the lane is idle.
+    pub fn want(&self) -> bool {
+        self.0.fetch_or(Self::WANTED, Relaxed) & Self::BUSY == 0
+    }
+
+    pub fn let_go(&self) {
+        self.0.fetch_and(!Self::WANTED, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn wanted(&self) -> bool {
+        self.0.load(Relaxed) & Self::WANTED != 0
+    }
+}
+
+/// What the crew is to do.
+#[derive(Clone, Copy)]
+#[repr(C, align(16))]
+pub struct Job {
+    pub request: Request,
+    pub seq: u32,
+    /// With none set, the whole request is staged and can run at once.
+    pub flags: u32,
+}
+
+impl Job {
+    /// Only the head is staged.
+    pub const PARTIAL: u32 = 1;
+    /// The request may have been cancelled, or the runtime killed.
+    pub const SUSPECT: u32 = 2;
+    /// Read the ring in bulk, from `seq` on.
+    pub const DRAIN: u32 = 4;
+    /// A run of window entries is being served; see [`Job::batch`].
+    pub const BATCH: u32 = 8;
+    /// The lease is over.
+    pub const LEAVE: u32 = 16;
+
+    /// A job that is not about one request.
+    #[inline(always)]
+    pub fn order(seq: u32, flags: u32) -> Self {
+        Self {
+            request: Request(Head { low: 0, high: 0 }),
+            seq,
+            flags,
+        }
+    }
+
+    /// Serves `count` window entries from `first` on; the first is request `seq`.
+    #[inline(always)]
+    pub fn batch(seq: u32, first: usize, count: usize) -> Self {
+        let range = Head {
+            low: first as u32,
+            high: count as u32,
+        };
+        Self {
+            request: Request(range),
+            seq: seq & SEQ_MASK,
+            flags: Self::BATCH,
+        }
+    }
+
+    /// The `first` and `count` of a batch.
+    #[inline(always)]
+    pub fn entries(self) -> (usize, usize) {
+        (self.request.0.low as usize, self.request.0.high as usize)
+    }
+}
+
+/// What stays the same for a whole lease.
+#[derive(Clone, Copy)]
+pub struct Plan {
+    pub launch: Launch,
+    pub requests: Ring,
+    pub replies: Ring,
+    pub board: *const Board,
+    /// This block's device memory.
+    pub memory: *mut u8,
+    /// The device memory of the block that polls this lane.
+    pub home: *const Home,
+    pub lane: u32,
+    /// This block's place in the grid, and zero outside it.
+    pub rank: u32,
+    #[cfg_attr(
+        not(target_arch = "nvptx64"),
+        expect(dead_code, reason = "the CPU has no followers")
+    )]
+    pub in_grid: u32,
+    pub deadline: u64,
+}
+
+/// Any bytes are a valid desk, and `lease::begin` sets every field that is read before written.
+#[repr(C, align(128))]
+pub struct Desk {
+    pub job: Var<Job>,
+    /// The outcome of a request that is served alone.
+    pub outcome: Var<u64>,
+    pub claim: Claim,
+    /// Cells that scouts read, and the cells of the last request.
+    pub width: AtomicU32,
+    pub last_cells: Var<u32>,
+    /// Turns for each scout in 2^32 cycles.
+    pub rate: AtomicU32,
+    /// The watcher's copies of the control words.
+    pub stopping: AtomicU32,
+    pub retiring: AtomicU32,
+    pub cancel_until: AtomicU32,
+    pub cancel_count: AtomicU32,
+    /// The crew will serve nothing more in this lease.
+    pub quitting: AtomicU32,
+    /// The pollers are to exit.
+    pub leaving: AtomicU32,
+    /// A handler has panicked.
+    pub panicked: AtomicU32,
+    /// The round of the roll call that this lane last checked in to, plus one.
+    pub checked_in: Var<u32>,
+    /// The result of a search by the crew, and the largest value between searches.
+    pub found: AtomicU32,
+    /// The request of a batch that is running, where the CPU runs a batch one by one.
+    pub entry: Var<u32>,
+    /// The last tag that the grid used.
+    pub grid_tag: Var<u64>,
+    /// The largest failure that the running exchange has brought, and zero between exchanges.
+    pub grid_failure: AtomicU64,
+    pub plan: Var<Plan>,
+    pub panic_site: Var<PanicSite>,
+    pub partials: Var<[Words; 8 * PARTIAL_BYTES / 16]>,
+    /// For each window entry: the tag words of its head.
+    pub tags: [Var<Words>; WINDOW],
+    /// For each window entry: the header of its reply.
+    pub results: [Var<Head>; WINDOW],
+    /// For each running request: the count of cancellations at which it was last found wanted.
+    pub cleared: [Var<u32>; WINDOW],
+    pub input: Var<[Words; SMALL_BYTES / 16 + 1]>,
+    pub window: Var<[Words; WINDOW * ENTRY_CELLS]>,
+    pub output: Var<[Words; STAGE_CELLS]>,
+}
+
+impl Desk {
+    #[inline(always)]
+    pub fn plan(&self) -> &Plan {
+        // SAFETY: the plan is written once, before the barrier that starts the lease.
+        unsafe { &*self.plan.ptr() }
+    }
+
+    #[inline(always)]
+    pub fn board(&self) -> &Board {
+        // SAFETY: the host keeps a lease's memory until it has left, here and below.
+        unsafe { &*self.plan().board }
+    }
+
+    #[inline(always)]
+    pub fn home(&self) -> &Home {
+        // SAFETY: see `board`.
+        unsafe { &*self.plan().home }
+    }
+
+    #[inline(always)]
+    pub fn common(&self) -> &Common {
+        // SAFETY: see `board`.
+        unsafe { &*(self.plan().launch.common as *const Common) }
+    }
+
+    /// Whether this block is the grid's leader or one of its followers.
+    #[cfg(target_arch = "nvptx64")]
+    #[inline(always)]
+    pub fn in_grid(&self) -> bool {
+        crate::platform::has_grid() && self.plan().in_grid != 0
+    }
+
+    /// Where a request of `len` bytes is staged.
+    #[inline(always)]
+    pub fn input_for(&self, len: usize) -> *mut u8 {
+        let plan = self.plan();
+        if len <= SMALL_BYTES {
+            self.input.ptr().cast()
+        } else {
+            plan.memory.wrapping_add(plan.launch.sizes.input_at())
+        }
+    }
+
+    /// Where a reply of `len` bytes is staged.
+    #[inline(always)]
+    pub fn output_for(&self, len: usize) -> *mut u8 {
+        let plan = self.plan();
+        if len <= SMALL_BYTES {
+            self.output.ptr().cast()
+        } else {
+            plan.memory.wrapping_add(plan.launch.sizes.output_at())
+        }
+    }
+
+    /// Where the request of a window entry is staged.
+    #[inline(always)]
+    pub fn entry_input(&self, entry: usize) -> *mut u8 {
+        self.window
+            .ptr()
+            .cast::<Words>()
+            .wrapping_add(entry * ENTRY_CELLS)
+            .cast()
+    }
+
+    /// Where the reply of a window entry is staged.
+    #[inline(always)]
+    pub fn entry_output(&self, entry: usize) -> *mut u8 {
+        self.output
+            .ptr()
+            .cast::<Words>()
+            .wrapping_add(entry * ENTRY_CELLS)
+            .cast()
+    }
+
+    /// The header of a window entry that is known to be whole.
+    #[inline(always)]
+    pub fn entry_request(&self, entry: usize) -> Request {
+        Request(Head::unpack(self.tags[entry % WINDOW].get().0))
+    }
+
+    /// Whether request `seq` is old enough for a cancellation to mean it.
+    #[inline(always)]
+    pub fn maybe_cancelled(&self, seq: u32) -> bool {
+        let ahead = crate::wire::distance(seq, self.cancel_until.load(Relaxed));
+        ahead.wrapping_sub(1) < crate::wire::MAX_SLOTS as u32
+    }
+}

@@ -1,0 +1,187 @@
+//! The kernels. A block of the serve loop is 256 by 2 threads: the crew, and eight polling warps.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::desk::Desk;
+use super::watch::{Turn, Watcher};
+use super::{crew as work, grid, lease, scout};
+use crate::platform::{self, crew, cycles, warp};
+use crate::wire::{COPY_CELLS, Launch, NARROW_CELLS, WIDE_COPIES};
+
+/// Taken for a read of host memory until the watcher has timed some.
+const FIRST_READ_CYCLES: u32 = 2400;
+/// Turns of the watcher that go into one measurement.
+const SAMPLES: u32 = 256;
+
+unsafe extern "C" {
+    fn warpmail_v1_init(state: *mut u8);
+    fn warpmail_v1_describe(out: *mut u8, capacity: u32) -> u32;
+}
+
+/// One thread writes the manifest's length, and from byte 16 on as much of it as fits.
+#[unsafe(no_mangle)]
+unsafe extern "ptx-kernel" fn warpmail_describe(out: *mut u8, capacity: u32) {
+    // SAFETY: the host passes `capacity` bytes, at least 16.
+    unsafe {
+        out.cast::<u32>()
+            .write(warpmail_v1_describe(out.add(16), capacity - 16))
+    };
+}
+
+/// One thread for each block initialises its memory, and then counts itself in `done`.
+#[unsafe(no_mangle)]
+unsafe extern "ptx-kernel" fn warpmail_prepare(launch: Launch, done: *mut u32) {
+    // SAFETY: the host passes live, zeroed memory and a word for each block.
+    unsafe {
+        (*platform::desk().plan.ptr()).launch.lanes = 0;
+        warpmail_v1_init(lease::prepare(&launch, platform::block()));
+        done.add(platform::block() as usize).write(1);
+    }
+}
+
+/// One lease.
+#[unsafe(no_mangle)]
+unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
+    // SAFETY: this is a kernel of the serve loop, and the host keeps its memory until it has left.
+    let desk = unsafe { platform::desk() };
+    let follower = platform::has_grid() && platform::block() >= launch.lanes;
+    if !platform::polls() && crew::thread() == 0 {
+        // SAFETY: as above; the other threads wait at the barrier.
+        unsafe { lease::furnish(desk, &launch, platform::block()) };
+        if !follower {
+            lease::arrive(desk);
+            set_rate(desk, desk.home().read_cycles.load(Relaxed));
+        }
+    }
+    // SAFETY: every thread of the block gets here.
+    unsafe { core::arch::asm!("barrier.sync 12;") };
+    if platform::polls() {
+        match crew::thread() / 32 {
+            _ if follower => {}
+            0 => watch(desk),
+            warp if warp <= launch.copies as usize => poll(desk, warp - 1, launch.copies),
+            _ => {}
+        }
+        return;
+    }
+    let ready = !desk.in_grid() || grid::muster(desk);
+    if follower {
+        if ready {
+            grid::follow(desk);
+        }
+        grid::leave_as_follower(desk);
+    }
+    if !ready {
+        work::quit(desk, 0);
+    } else if crew::thread() == 0 {
+        desk.claim.release(0);
+    }
+    loop {
+        crew::await_job();
+        if !work::work(desk) {
+            finish(desk);
+        }
+    }
+}
+
+#[inline(always)]
+fn finish(desk: &Desk) -> ! {
+    if desk.in_grid() {
+        grid::dismiss(desk);
+    }
+    if crew::thread() == 0 {
+        lease::depart(desk);
+    }
+    platform::exit()
+}
+
+/// The rest of the lease for a crew thread that cannot return to the serve loop.
+#[inline(never)]
+pub fn abandon(desk: &Desk) -> ! {
+    work::wind_down(desk);
+    crew::await_job();
+    finish(desk)
+}
+
+/// Whether this is the kernel that runs state initialisers, where no crew exists.
+#[inline(always)]
+pub fn preparing(desk: &Desk) -> bool {
+    desk.plan().launch.lanes == 0
+}
+
+/// Scouts take turns once in each period, which must outlast a read or they miss every other turn.
+#[inline(always)]
+fn set_rate(desk: &Desk, read_cycles: u32) {
+    let read = if read_cycles == 0 {
+        FIRST_READ_CYCLES
+    } else {
+        read_cycles
+    };
+    let period = read * desk.plan().launch.tune[0] / 100;
+    desk.rate.store(u32::MAX / period.max(1), Relaxed);
+}
+
+#[inline(always)]
+fn watch(desk: &Desk) {
+    let (mut watcher, mut turns, mut fastest) = (Watcher::NEW, 0_u32, u32::MAX);
+    loop {
+        let start = cycles();
+        if watcher.turn(desk) == Turn::Left {
+            return;
+        }
+        // The fastest turn is the link's own time, whatever else was using it meanwhile.
+        fastest = fastest.min(cycles().wrapping_sub(start));
+        turns += 1;
+        if turns % SAMPLES == 0 {
+            if crew::thread() == 0 {
+                // A new rate shifts every scout's turn, so small changes are ignored.
+                let known = &desk.home().read_cycles;
+                if known.load(Relaxed).abs_diff(fastest) > fastest / 16 {
+                    known.store(fastest, Relaxed);
+                    set_rate(desk, fastest);
+                }
+            }
+            fastest = u32::MAX;
+        }
+    }
+}
+
+#[inline(always)]
+fn poll(desk: &Desk, index: usize, copies: u32) {
+    let copy = desk.plan().requests.copy(index);
+    let share = |scouts: u32| u32::MAX / scouts * index as u32;
+    let (narrow_share, wide_share) = (share(copies), share(copies.min(WIDE_COPIES as u32)));
+    while warp::once(|| desk.leaving.load(Relaxed)) == 0 {
+        let width = warp::once(|| desk.width.load(Relaxed)) as usize;
+        let rate = desk.rate.load(Relaxed);
+        if width <= NARROW_CELLS {
+            await_turn(rate, narrow_share);
+            scout::look::<1>(desk, copy, width, warp::once(|| desk.claim.cursor()));
+        } else if index < WIDE_COPIES {
+            await_turn(rate / 100 * desk.plan().launch.tune[1], wide_share);
+            scout::look::<{ COPY_CELLS / 32 }>(
+                desk,
+                copy,
+                width,
+                warp::once(|| desk.claim.cursor()),
+            );
+        } else {
+            platform::relax();
+        }
+    }
+}
+
+/// Waits until a phase that gains `rate` each cycle passes `share`. It depends only on the SM's
+/// clock, so scouts keep their spacing without talking to each other.
+#[inline(always)]
+fn await_turn(rate: u32, share: u32) {
+    let phase = || cycles().wrapping_mul(rate).wrapping_sub(share);
+    let mut last = phase();
+    loop {
+        let now = phase();
+        if now < last {
+            return;
+        }
+        last = now;
+    }
+}

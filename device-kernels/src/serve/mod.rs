@@ -1,0 +1,26 @@
+//! The serve loop, compiled both for the GPU and for the CPU backend.
+//!
+//! A lane's block has three roles. Seven *scouts* poll the timed copies in turn. The *watcher*
+//! polls the ring and the control words, and ends the lease. Whichever sees the next request takes
+//! the lane's claim and posts a job for the *crew*, which runs the handler and writes the reply.
+//! Pollers never run a handler, so a stop is seen however long one takes.
+//!
+//! On the GPU the roles are warps (`kernel`); on the CPU one thread takes them in turn (`host`).
+
+mod batch;
+mod crew;
+mod desk;
+#[cfg(target_arch = "nvptx64")]
+mod grid;
+#[cfg(not(target_arch = "nvptx64"))]
+pub mod host;
+#[cfg(target_arch = "nvptx64")]
+mod kernel;
+mod lease;
+mod roll;
+mod scout;
+pub(crate) mod services;
+mod transfer;
+mod watch;
+
+pub(crate) use desk::Desk;

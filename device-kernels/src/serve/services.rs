@@ -1,0 +1,233 @@
+//! What a running handler can ask of the serve loop. `abi.rs` documents each service.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::desk::{Desk, Job, WINDOW};
+use crate::abi::{EVENT_BYTES, status};
+use crate::platform::{self, crew};
+use crate::wire::{BATCH_BYTES, EVENT_RECORDS, Reply, acquire, release, tail_tag};
+
+#[inline(always)]
+pub fn state(desk: &Desk) -> *mut u8 {
+    desk.plan()
+        .memory
+        .wrapping_add(desk.plan().launch.sizes.state_at())
+}
+
+#[inline(always)]
+pub fn params(desk: &Desk) -> *const u8 {
+    desk.plan()
+        .memory
+        .wrapping_add(desk.plan().launch.sizes.params_at())
+}
+
+#[inline(always)]
+pub fn scratch(_: &Desk) -> *mut u8 {
+    platform::scratch()
+}
+
+#[inline(always)]
+pub fn shard(desk: &Desk, rank: u32) -> *mut u8 {
+    let plan = desk.plan();
+    if cfg!(target_arch = "nvptx64") {
+        platform::scratch().wrapping_add(plan.launch.sizes.scratch as usize)
+    } else {
+        plan.launch
+            .home(plan.lane + rank)
+            .wrapping_add(plan.launch.sizes.shard_at())
+    }
+}
+
+#[inline(always)]
+pub fn partials(desk: &Desk) -> *mut u8 {
+    desk.partials.ptr().cast()
+}
+
+#[inline(always)]
+pub fn output(desk: &Desk, len: u32) -> *mut u8 {
+    if len > desk.plan().launch.sizes.reply {
+        core::ptr::null_mut()
+    } else {
+        desk.output_for(len as usize)
+    }
+}
+
+#[inline(always)]
+pub fn lane(desk: &Desk) -> u32 {
+    desk.plan().lane
+}
+
+#[inline(always)]
+pub fn rank(desk: &Desk) -> u32 {
+    desk.plan().rank
+}
+
+#[inline(always)]
+pub fn ranks(desk: &Desk) -> u32 {
+    desk.plan().launch.grid_blocks
+}
+
+/// A barrier for the crew that tells whether a handler has panicked. A thread that panics joins
+/// the barrier that the others reach next, so all learn of it at the same one.
+#[inline(always)]
+pub fn sync_finds_panic(desk: &Desk) -> bool {
+    crew::any(crew::THREADS == 1 && desk.panicked.load(Relaxed) != 0)
+}
+
+#[inline(always)]
+pub fn sync(_desk: &Desk) {
+    #[cfg(target_arch = "nvptx64")]
+    if sync_finds_panic(_desk) {
+        super::kernel::abandon(_desk);
+    }
+}
+
+#[inline(always)]
+pub unsafe fn exchange(
+    _desk: &Desk,
+    _parts: *mut u8,
+    _each: u32,
+    _fence: u32,
+    failure: u64,
+) -> u64 {
+    #[cfg(target_arch = "nvptx64")]
+    // SAFETY: the handler keeps the service's contract.
+    let failure =
+        unsafe { super::grid::exchange(_desk, _parts, _each as usize, _fence != 0, failure) };
+    failure
+}
+
+/// The calling thread's place in the running batch, and its window entry.
+#[inline(always)]
+fn place_in_batch(desk: &Desk, job: Job) -> Option<(usize, usize)> {
+    let offset = if crew::THREADS == 1 {
+        desk.entry.get() as usize
+    } else {
+        crew::thread()
+    };
+    (job.flags & Job::BATCH != 0).then(|| (offset % WINDOW, (job.entries().0 + offset) % WINDOW))
+}
+
+#[inline(always)]
+fn cancelled(desk: &Desk, seq: u32, slot: usize) -> bool {
+    acquire(); // E8
+    desk.board()
+        .cancelled
+        .get(slot)
+        .is_some_and(|mark| mark.load(Relaxed) == tail_tag(seq))
+}
+
+/// Why request `seq` must not start, if there is a reason.
+#[inline(always)]
+pub fn refusal(desk: &Desk, seq: u32, slot: usize) -> Option<u32> {
+    if desk.stopping.load(Relaxed) != 0 {
+        Some(status::STOPPED)
+    } else if desk.maybe_cancelled(seq) && cancelled(desk, seq, slot) {
+        Some(status::CANCELLED)
+    } else {
+        None
+    }
+}
+
+#[inline(always)]
+pub fn should_stop(desk: &Desk) -> u32 {
+    if desk.plan().rank != 0 {
+        return 0;
+    }
+    super::watch::refresh(desk);
+    let job = desk.job.get();
+    let (offset, request) = match place_in_batch(desk, job) {
+        Some((offset, entry)) => (offset, desk.entry_request(entry)),
+        None => (0, job.request),
+    };
+    // The host's mark costs a trip over the bus, so it is read once for each new cancellation.
+    let (seq, count) = (job.seq + offset as u32, desk.cancel_count.load(Relaxed));
+    if desk.stopping.load(Relaxed) == 0
+        && (!desk.maybe_cancelled(seq) || desk.cleared[offset].get() == count)
+    {
+        return 0;
+    }
+    let stop = refusal(desk, seq, request.slot()).is_some();
+    if !stop {
+        desk.cleared[offset].set(count);
+    }
+    stop.into()
+}
+
+#[inline(never)]
+pub unsafe fn emit(desk: &Desk, kind: u32, data: *const u8, len: u32) {
+    let (home, board) = (desk.home(), desk.board());
+    let mut number = home.events_reserved.load(Relaxed);
+    loop {
+        let full = |taken: u64| number >= taken + EVENT_RECORDS as u64;
+        if full(home.events_taken.load(Relaxed)) {
+            let taken = board.control.events_taken.load(Relaxed);
+            home.events_taken.store(taken, Relaxed);
+            if full(taken) {
+                board
+                    .events_dropped
+                    .store(home.events_dropped.fetch_add(1, Relaxed) + 1, Relaxed);
+                return;
+            }
+        }
+        match home
+            .events_reserved
+            .compare_exchange(number, number + 1, Relaxed, Relaxed)
+        {
+            Ok(_) => break,
+            Err(latest) => number = latest,
+        }
+    }
+    acquire(); // E9: the host has finished with the record.
+    let Some(record) = board.records.get(number as usize % EVENT_RECORDS.max(1)) else {
+        return;
+    };
+    let len = (len as usize).min(EVENT_BYTES);
+    for (index, word) in record.data.iter().enumerate().take(len.div_ceil(4)) {
+        // SAFETY: the handler passes `len` readable bytes.
+        let byte = |at: usize| {
+            if index * 4 + at < len {
+                unsafe { *data.add(index * 4 + at) }
+            } else {
+                0
+            }
+        };
+        word.store(
+            u32::from_le_bytes([byte(0), byte(1), byte(2), byte(3)]),
+            Relaxed,
+        );
+    }
+    record.kind.store(kind, Relaxed);
+    record.len.store(len as u32, Relaxed);
+    release(); // E9
+    record.number.store(number + 1, Relaxed);
+}
+
+#[inline(never)]
+pub unsafe fn panic(desk: &Desk, file: *const u8, len: u32, line: u32) {
+    #[cfg(target_arch = "nvptx64")]
+    if super::kernel::preparing(desk) {
+        platform::exit();
+    }
+    let kept = (len as usize).min(BATCH_BYTES);
+    let first = desk.panicked.swap(1, Relaxed) == 0;
+    // SAFETY: the handler passes `len` readable bytes. In a batch each thread has its own entry;
+    // otherwise only the first thread to panic writes the site.
+    unsafe {
+        let end = file.add(len as usize - kept);
+        if let Some((_, entry)) = place_in_batch(desk, desk.job.get()) {
+            desk.entry_output(entry).copy_from_nonoverlapping(end, kept);
+            let fenced = desk.plan().replies.geometry.fenced(kept);
+            desk.results[entry].set(Reply::new(status::PANICKED, line, kept, fenced).0);
+        } else if first {
+            let site = &mut *desk.panic_site.ptr();
+            site.file.as_mut_ptr().copy_from_nonoverlapping(end, kept);
+            (site.len, site.line) = (kept as u32, line);
+        }
+    }
+    #[cfg(target_arch = "nvptx64")]
+    {
+        crew::any(true);
+        super::kernel::abandon(desk);
+    }
+}

@@ -1,0 +1,122 @@
+//! A lane's words outside its rings, in cacheable host memory. Each line has one writing side.
+
+use super::atomic::{AtomicU32, AtomicU64};
+use super::{MAX_SLOTS, SEQ_MASK};
+use crate::abi::EVENT_BYTES;
+
+/// Events and log lines that a lane can have on their way to the host.
+pub const EVENT_RECORDS: usize = if cfg!(loom) { 0 } else { 256 };
+
+/// What the host tells a lane. The device reads it beside the ring, so it costs a request nothing.
+#[cfg_attr(loom, derive(Default))]
+#[repr(C, align(128))]
+pub struct Control {
+    /// Non-zero once no further request may start (E6). Never cleared.
+    pub stop: AtomicU32,
+    /// This lease, and the few before it, must leave.
+    pub retire: AtomicU32,
+    /// One past the newest cancelled request in the low half, and a count of cancellations in the
+    /// high half (E8).
+    pub cancels: AtomicU64,
+    /// Records that the host has taken (E9).
+    pub events_taken: AtomicU64,
+}
+
+impl Control {
+    /// `stop`, `retire` and `cancels`. The GPU gets them in one read, since reads of one line take
+    /// turns on the bus.
+    #[inline(always)]
+    pub fn read(&self) -> (u32, u32, u64) {
+        #[cfg(target_arch = "nvptx64")]
+        {
+            // SAFETY: these three fields are the first 16 bytes.
+            let [stop, retire, low, high] =
+                unsafe { crate::platform::load16((&raw const *self).cast()) }.0;
+            (stop, retire, u64::from(low) | u64::from(high) << 32)
+        }
+        #[cfg(not(target_arch = "nvptx64"))]
+        {
+            use super::atomic::Ordering::Relaxed;
+            (
+                self.stop.load(Relaxed),
+                self.retire.load(Relaxed),
+                self.cancels.load(Relaxed),
+            )
+        }
+    }
+}
+
+/// Whether a lease is serving a lane, and if none is, how far the lane got.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Residence {
+    /// The latest lease to reach the lane.
+    pub lease: u32,
+    /// Whether it is still there.
+    pub resident: bool,
+    /// The first request that had not started when the lease arrived or left.
+    pub cursor: u32,
+}
+
+impl Residence {
+    /// The value of [`Board::residence`].
+    #[inline(always)]
+    pub const fn pack(self) -> u64 {
+        (self.lease as u64) << 32 | (self.resident as u64) << 31 | (self.cursor & SEQ_MASK) as u64
+    }
+
+    /// The inverse of [`Residence::pack`].
+    pub const fn unpack(word: u64) -> Self {
+        Self {
+            lease: (word >> 32) as u32,
+            resident: word >> 31 & 1 != 0,
+            cursor: word as u32 & SEQ_MASK,
+        }
+    }
+}
+
+/// One event or log line, written by the device.
+#[repr(C, align(128))]
+pub struct Record {
+    /// The count of records up to and including this one, written last (E9).
+    pub number: AtomicU64,
+    /// See [`EVENT_KIND`](crate::abi::EVENT_KIND).
+    pub kind: AtomicU32,
+    /// Bytes of `data` in use.
+    pub len: AtomicU32,
+    /// The event or the text.
+    pub data: [AtomicU32; EVENT_BYTES / 4],
+}
+
+/// All of a lane's words outside its rings. Zeroed memory is a valid board.
+#[repr(C)]
+pub struct Board {
+    /// Written by the host.
+    pub control: Control,
+    /// Written by the host: for each slot, the tail tag of its request if that is cancelled.
+    pub cancelled: [AtomicU32; MAX_SLOTS],
+    /// Written by the device, like everything below: a packed [`Residence`] (E6, E7).
+    pub residence: AtomicU64,
+    /// Leases that reached the lane over a millisecond after their predecessor left it.
+    pub late_leases: AtomicU64,
+    /// The time that those gaps add up to.
+    pub stalled_ns: AtomicU64,
+    /// Events and log lines that found no free record.
+    pub events_dropped: AtomicU64,
+    /// The ring of events and log lines.
+    pub records: [Record; EVENT_RECORDS],
+}
+
+#[cfg(loom)]
+impl Default for Board {
+    fn default() -> Self {
+        Self {
+            control: Control::default(),
+            cancelled: Default::default(),
+            residence: AtomicU64::default(),
+            late_leases: AtomicU64::default(),
+            stalled_ns: AtomicU64::default(),
+            events_dropped: AtomicU64::default(),
+            records: [],
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The 16-byte cell and the two fences that order cells across the bus.
+
+/// A cell's value. In a tagged cell the last word is the tag.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[repr(C, align(16))]
+pub struct Words(pub [u32; 4]);
+
+impl Words {
+    /// The last word.
+    #[inline(always)]
+    pub const fn tag(&self) -> u32 {
+        self.0[3]
+    }
+}
+
+/// Sixteen bytes of shared memory, read and written in one relaxed access (E1).
+///
+/// On a host without atomic 16-byte access only each word is atomic, which is all that the fenced
+/// form needs.
+#[cfg(not(loom))]
+#[repr(transparent)]
+pub struct Cell(core::cell::UnsafeCell<Words>);
+
+#[cfg(not(loom))]
+// SAFETY: every shared access is one instruction, which acts as a relaxed atomic.
+unsafe impl Sync for Cell {}
+
+#[cfg(not(loom))]
+impl Cell {
+    /// Reads the cell.
+    #[inline(always)]
+    pub fn load(&self) -> Words {
+        // SAFETY: the pointer comes from a reference, and is aligned to 16.
+        unsafe { crate::platform::load16(self.0.get()) }
+    }
+
+    /// Writes the cell.
+    #[inline(always)]
+    pub fn store(&self, value: Words) {
+        // SAFETY: the pointer comes from an `UnsafeCell`, and is aligned to 16.
+        unsafe { crate::platform::store16(self.0.get(), value) }
+    }
+
+    /// Copies `bytes` to the cells that start at `first`.
+    ///
+    /// # Safety
+    /// There are that many cells, and the protocol keeps the other side off them.
+    #[inline(always)]
+    pub unsafe fn write_bytes(first: *const Self, bytes: &[u8]) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            first
+                .cast_mut()
+                .cast::<u8>()
+                .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+        }
+    }
+
+    /// Fills `bytes` from the cells that start at `first`.
+    ///
+    /// # Safety
+    /// As for [`Cell::write_bytes`].
+    #[inline(always)]
+    pub unsafe fn read_bytes(first: *const Self, bytes: &mut [u8]) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            first
+                .cast::<u8>()
+                .copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len())
+        }
+    }
+}
+
+/// loom has no 16-byte atomic, so a modelled cell is an atomic index into every value it has held.
+#[cfg(loom)]
+#[derive(Default)]
+pub struct Cell {
+    current: super::atomic::AtomicU32,
+    history: std::sync::Mutex<std::vec::Vec<Words>>,
+}
+
+#[cfg(loom)]
+#[allow(
+    missing_docs,
+    clippy::missing_safety_doc,
+    reason = "documented on the shipped twin"
+)]
+impl Cell {
+    pub fn load(&self) -> Words {
+        match self.current.load(super::atomic::Ordering::Relaxed) {
+            0 => Words::default(),
+            version => self.history.lock().unwrap()[version as usize - 1],
+        }
+    }
+
+    pub fn store(&self, value: Words) {
+        let mut history = self.history.lock().unwrap();
+        history.push(value);
+        let version = history.len() as u32;
+        drop(history);
+        self.current
+            .store(version, super::atomic::Ordering::Relaxed);
+    }
+
+    pub unsafe fn write_bytes(first: *const Self, bytes: &[u8]) {
+        for (index, chunk) in bytes.chunks(16).enumerate() {
+            let mut words = Words::default();
+            bytemuck::bytes_of_mut(&mut words.0)[..chunk.len()].copy_from_slice(chunk);
+            // SAFETY: the caller's promise.
+            unsafe { &*first.add(index) }.store(words);
+        }
+    }
+
+    pub unsafe fn read_bytes(first: *const Self, bytes: &mut [u8]) {
+        for (index, chunk) in bytes.chunks_mut(16).enumerate() {
+            // SAFETY: the caller's promise.
+            let words = unsafe { &*first.add(index) }.load();
+            chunk.copy_from_slice(&bytemuck::bytes_of(&words.0)[..chunk.len()]);
+        }
+    }
+}
+
+/// Orders the reads before it ahead of every access after it, for the whole system.
+#[inline(always)]
+pub fn acquire() {
+    #[cfg(target_arch = "nvptx64")]
+    // SAFETY: a fence has no operands. The comment lets the runtime choose a one-way fence on a
+    // GPU that has one.
+    unsafe {
+        core::arch::asm!("fence.acq_rel.sys; // acquire");
+    }
+    #[cfg(not(target_arch = "nvptx64"))]
+    super::atomic::fence(super::atomic::Ordering::Acquire);
+}
+
+/// Orders every access before it ahead of the writes after it, for the whole system.
+#[inline(always)]
+pub fn release() {
+    #[cfg(target_arch = "nvptx64")]
+    // SAFETY: as in `acquire`.
+    unsafe {
+        core::arch::asm!("fence.acq_rel.sys; // release");
+    }
+    #[cfg(not(target_arch = "nvptx64"))]
+    super::atomic::fence(super::atomic::Ordering::Release);
+}

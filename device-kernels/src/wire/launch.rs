@@ -1,0 +1,167 @@
+//! A lease's argument, and the device memory that outlives it.
+
+use core::cell::UnsafeCell;
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::{BATCH_BYTES, Geometry};
+use crate::abi::EXCHANGE_BYTES;
+
+/// The sizes in bytes that a program and the settings ask for.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Sizes {
+    /// A lane's state, as a multiple of 16.
+    pub state: u32,
+    /// The parameters, as a multiple of 16.
+    pub params: u32,
+    /// A grid block's shard, as a multiple of 16.
+    pub shard: u32,
+    /// Scratch shared memory, as a multiple of 16.
+    pub scratch: u32,
+    /// The longest request, with parameters and buffers, as a multiple of 16.
+    pub request: u32,
+    /// The longest reply.
+    pub reply: u32,
+}
+
+impl Sizes {
+    const HOME: usize = 128;
+
+    /// Where the state starts in a block's device memory, which opens with its [`Home`].
+    pub const fn state_at(&self) -> usize {
+        Self::HOME
+    }
+
+    /// Where the parameters start.
+    pub const fn params_at(&self) -> usize {
+        self.state_at() + self.state as usize
+    }
+
+    /// Where the shard rests between leases.
+    pub const fn shard_at(&self) -> usize {
+        self.params_at() + self.params as usize
+    }
+
+    /// Where a request too long for shared memory is staged.
+    pub const fn input_at(&self) -> usize {
+        (self.shard_at() + self.shard as usize).next_multiple_of(128)
+    }
+
+    /// Where a reply too long for shared memory is staged.
+    pub const fn output_at(&self) -> usize {
+        (self.input_at() + self.request as usize).next_multiple_of(128)
+    }
+
+    /// The size of one block's device memory.
+    pub const fn block_bytes(&self) -> usize {
+        (self.output_at() + self.reply as usize).next_multiple_of(128)
+    }
+
+    /// The size of the device memory that the blocks share: a [`Common`], then for a grid two
+    /// exchange areas and a request, in cells that hold 8 bytes each.
+    pub const fn common_bytes(&self, grid: bool) -> usize {
+        let cells = 2 * EXCHANGE_BYTES / 8 + 1 + self.request as usize / 8;
+        size_of::<Common>() + if grid { cells * 16 } else { 0 }
+    }
+}
+
+/// What a block hands to its successor.
+#[repr(C)]
+pub struct Home {
+    /// The first request that has not started.
+    pub cursor: AtomicU32,
+    /// The cycles that a read of host memory took lately.
+    pub read_cycles: AtomicU32,
+    /// The cells that scouts were reading.
+    pub width: AtomicU32,
+    /// When the last lease left, or zero if the host told it to.
+    pub left_at: AtomicU64,
+    /// See [`Board`](super::Board).
+    pub late_leases: AtomicU64,
+    /// See [`Board`](super::Board).
+    pub stalled_ns: AtomicU64,
+    /// Event records handed out.
+    pub events_reserved: AtomicU64,
+    /// The last value read from [`Control::events_taken`](super::Control::events_taken).
+    pub events_taken: AtomicU64,
+    /// See [`Board`](super::Board).
+    pub events_dropped: AtomicU64,
+}
+
+const _: () = assert!(size_of::<Home>() <= Sizes::HOME);
+
+/// Where a handler panicked.
+#[derive(Clone, Copy)]
+#[repr(C, align(16))]
+pub struct PanicSite {
+    /// The end of the file's path.
+    pub file: [u8; BATCH_BYTES],
+    /// Bytes of `file` in use.
+    pub len: u32,
+    /// The line.
+    pub line: u32,
+}
+
+/// The device memory through which blocks agree.
+#[repr(C, align(128))]
+pub struct Common {
+    /// The roll call of each lease, at its number modulo four.
+    pub rolls: [AtomicU64; 4],
+    /// The tag after which the grid's next lease starts counting.
+    pub grid_tag: AtomicU64,
+    /// The last lease whose grid has broken up.
+    pub grid_over: AtomicU32,
+    /// The last lease in which a block took `grid_panic` for itself.
+    pub grid_panicked: AtomicU32,
+    /// Followers that have left, for even and for odd leases.
+    pub grid_left: [AtomicU32; 2],
+    /// Written before `grid_over` by the block that panicked.
+    pub grid_panic: UnsafeCell<PanicSite>,
+}
+
+/// The argument of every kernel. Addresses are the device's.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Launch {
+    /// Host memory: every lane's request ring.
+    pub requests: u64,
+    /// Host memory: every lane's reply ring.
+    pub replies: u64,
+    /// Host memory: every lane's [`Board`](super::Board).
+    pub boards: u64,
+    /// Device memory: [`Sizes::block_bytes`] for each block.
+    pub homes: u64,
+    /// Device memory: [`Sizes::common_bytes`].
+    pub common: u64,
+    /// How long the lease serves.
+    pub lease_ns: u64,
+    /// The shape of the rings.
+    pub geometry: Geometry,
+    /// The sizes of everything else.
+    pub sizes: Sizes,
+    /// Lanes, counting the grid's, which is the last.
+    pub lanes: u32,
+    /// Blocks in the grid, counting the one that serves its lane; zero without a grid.
+    pub grid_blocks: u32,
+    /// Timed copies of each lane.
+    pub copies: u32,
+    /// The lease's number. It wraps.
+    pub lease: u32,
+    /// The sequence number of each lane's first request.
+    pub first_seq: u32,
+    /// TUNE
+    pub tune: [u32; 3],
+}
+
+impl Launch {
+    /// Blocks in a lease.
+    pub const fn blocks(&self) -> u32 {
+        self.lanes + self.grid_blocks.saturating_sub(1)
+    }
+
+    /// The device memory of `block`.
+    #[inline(always)]
+    pub const fn home(&self, block: u32) -> *mut u8 {
+        (self.homes as usize + block as usize * self.sizes.block_bytes()) as *mut u8
+    }
+}

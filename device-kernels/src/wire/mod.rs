@@ -1,0 +1,66 @@
+//! What the host and the device agree on. `docs/protocol.md` explains it and numbers the
+//! ordering edges (E1, E2, ...) that comments on both sides cite.
+
+mod board;
+mod cell;
+mod head;
+mod launch;
+mod ring;
+
+pub use board::{Board, Control, EVENT_RECORDS, Record, Residence};
+pub use cell::{Cell, Words, acquire, release};
+pub use head::{Head, Reply, Request, head_tag, tail_tag};
+pub use launch::{Common, Home, Launch, PanicSite, Sizes};
+pub use ring::{Geometry, Ring};
+
+/// The atomics of every word that both sides see. The models swap in loom's.
+pub mod atomic {
+    #[cfg(not(loom))]
+    pub use core::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
+    #[cfg(loom)]
+    pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
+}
+
+/// Payload bytes in a tagged cell.
+pub const CELL_BYTES: usize = 12;
+/// Cells in a head, which is one cache line and always written whole.
+pub const HEAD_CELLS: usize = 4;
+/// Payload bytes in a head.
+pub const HEAD_BYTES: usize = HEAD_CELLS * CELL_BYTES;
+/// The longest tagged message.
+pub const TAGGED_BYTES: usize = crate::abi::SMALL_BYTES;
+/// The longest request, and the longest reply, that a thread serves in a batch.
+pub const BATCH_BYTES: usize = 96;
+/// The most timed copies that a lane has.
+pub const COPIES: usize = if cfg!(loom) { 1 } else { 7 };
+/// Cells in a timed copy.
+pub const COPY_CELLS: usize = if cfg!(loom) { 8 } else { 96 };
+/// A message of more cells than this goes into only [`WIDE_COPIES`] copies.
+pub const NARROW_CELLS: usize = 32;
+/// The copies that carry a wide message.
+pub const WIDE_COPIES: usize = 3;
+/// The most slots in a ring.
+pub const MAX_SLOTS: usize = if cfg!(loom) { 2 } else { 1024 };
+/// The device counts requests in this many bits.
+pub const SEQ_BITS: u32 = 30;
+/// Keeps the bits of a sequence number that the device counts.
+pub const SEQ_MASK: u32 = (1 << SEQ_BITS) - 1;
+/// A head's tag repeats after this many requests.
+pub const HEAD_PERIOD: u64 = 1 << 15;
+
+/// The cells of a tagged message of `len` bytes.
+#[inline(always)]
+pub const fn cells_for(len: usize) -> usize {
+    let cells = (len as u32).div_ceil(CELL_BYTES as u32) as usize;
+    if cells < HEAD_CELLS {
+        HEAD_CELLS
+    } else {
+        cells
+    }
+}
+
+/// How far `later` is ahead of `earlier`, in the device's arithmetic.
+#[inline(always)]
+pub const fn distance(earlier: u32, later: u32) -> u32 {
+    later.wrapping_sub(earlier) & SEQ_MASK
+}

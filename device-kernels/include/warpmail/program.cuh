@@ -1,0 +1,238 @@
+// From handlers' signatures to the four functions that a program exports.
+#pragma once
+
+#include <utility>
+
+#include "contexts.cuh"
+
+namespace warpmail {
+
+// The base of a program's struct, which redefines what it needs. The host's `program!` must
+// declare the same types.
+struct Program {
+    // What each lane keeps between requests.
+    using State = Nothing;
+    // What the host can set for all requests.
+    using Params = Nothing;
+    // What handlers can emit.
+    using Event = Nothing;
+    // What each block of the grid keeps in shared memory.
+    using Shard = Nothing;
+    // Bytes of scratch shared memory for each request.
+    static constexpr size_t scratch = 8192;
+
+    // Gives a lane's zeroed state its first value.
+    template <class State>
+    static __device__ void init(State&) {}
+};
+
+namespace detail {
+
+// The arguments of one of the `run` functions.
+struct Request {
+    uint32_t op;
+    const uint8_t* input;
+    uint32_t len;
+    uint8_t* output;
+};
+
+template <class T>
+constexpr bool never = false;
+
+template <class T>
+__device__ void describe_between(Text& text, const char* before, const char* after) {
+    text.words(before);
+    describe<std::remove_const_t<T>>(text);
+    text.words(after);
+}
+
+template <class T>
+struct Input {
+    static_assert(never<T>, "a handler's second argument is its input: const T& or Span<const T>");
+};
+
+template <class T>
+struct Input<const T&> {
+    static __device__ void describe(Text& text) { describe_between<T>(text, " ", ""); }
+    static WARPMAIL_INLINE const T& view(const uint8_t* bytes, uint32_t) { return *aligned<const T>(bytes); }
+};
+
+template <class T>
+struct Input<Span<const T>> {
+    static __device__ void describe(Text& text) { describe_between<T>(text, " [", "]"); }
+    static WARPMAIL_INLINE Span<const T> view(const uint8_t* bytes, uint32_t len) {
+        return {aligned<const T>(bytes), len / static_cast<uint32_t>(sizeof(T))};
+    }
+};
+
+// `with` calls `handler` on the output, and counts the reply's bytes in `written`.
+template <class T>
+struct Output {
+    static_assert(never<T>, "a handler's third argument is its output: T& or Reply<T>");
+};
+
+template <class T>
+struct Output<T&> {
+    static __device__ void describe(Text& text) { describe_between<T>(text, " ", ""); }
+
+    template <uint32_t THREADS, class Handler>
+    static WARPMAIL_INLINE Status with(uint8_t* small, uint32_t& written, Handler handler) {
+        uint8_t* place = sizeof(T) <= SMALL_BYTES ? small : warpmail_output(sizeof(T));
+        if (sizeof(T) > SMALL_BYTES && !place) return {outcome(REPLY_TOO_LARGE, sizeof(T))};
+        written = size_of<T>;
+        if constexpr (THREADS == 1 && sizeof(T) <= 128) {
+            // Stores that the handler overwrites can then be optimised away.
+            memset(aligned<T>(place), 0, size_of<T>);
+        } else if constexpr (size_of<T> > 0) {
+            fill<THREADS>(place, nullptr, sizeof(T));
+            if (THREADS > 1) warpmail_sync();
+        }
+        return handler(*aligned<T>(place));
+    }
+};
+
+template <class T>
+struct Output<Reply<T>> {
+    static __device__ void describe(Text& text) { describe_between<T>(text, " [", "]"); }
+
+    template <uint32_t THREADS, class Handler>
+    static WARPMAIL_INLINE Status with(uint8_t*, uint32_t& written, Handler handler) {
+        Reply<T> reply{{}, &written};
+        return handler(reply);
+    }
+};
+
+// An argument after the output: the state, or a buffer.
+template <class T>
+struct Extra {
+    static_assert(never<T>, "after its output a handler takes State&, then In<T>, Out<T>, In2d<T> or Out2d<T>");
+};
+
+template <class State>
+struct Extra<State&> {
+    static __device__ void describe(Text&) {}
+    static WARPMAIL_INLINE State& view(const BufferArg*) { return *aligned<State>(warpmail_state()); }
+};
+
+template <class T>
+struct Extra<Span<T>> {
+    static __device__ void describe(Text& text) {
+        describe_between<T>(text, std::is_const_v<T> ? " in<" : " out<", ">");
+    }
+    static WARPMAIL_INLINE Span<T> view(const BufferArg* buffer) {
+        T* first = reinterpret_cast<T*>(buffer->address);
+        __builtin_assume(__isGlobal(first));
+        return {first, buffer->width};
+    }
+};
+
+template <class T>
+struct Extra<Rows<T>> {
+    static __device__ void describe(Text& text) {
+        describe_between<T>(text, std::is_const_v<T> ? " in2d<" : " out2d<", ">");
+    }
+    static WARPMAIL_INLINE Rows<T> view(const BufferArg* buffer) { return Rows<T>(*buffer); }
+};
+
+template <class Function>
+struct Signature {
+    static_assert(never<Function>, "a handler is `__device__ Status name(context&, input, output, ...)`");
+};
+
+template <template <class> class Width, class P, class I, class O, class... Rest>
+struct Signature<Status (*)(Width<P>&, I, O, Rest...)> {
+    using Of = P;
+    using Context = Width<P>;
+    static constexpr size_t states = (0 + ... + std::is_reference_v<Rest>);
+    static constexpr size_t buffers = sizeof...(Rest) - states;
+
+    template <class First = void, class...>
+    static constexpr bool starts_with_state = std::is_same_v<First, typename P::State&>;
+    static_assert(states == starts_with_state<Rest...>, "the state, as P::State&, comes once, before any buffer");
+
+    static __device__ __noinline__ void describe(Text& text) {
+        text.words(Context::threads == 1 ? " thread" : std::is_same_v<Context, Grid<P>> ? " grid" : " block");
+        text.words(states ? " stateful" : " stateless");
+        Input<I>::describe(text);
+        Output<O>::describe(text);
+        (Extra<Rest>::describe(text), ...);
+        text.letter('\n');
+    }
+
+    template <auto HANDLER, size_t... PLACE>
+    static WARPMAIL_INLINE uint64_t run(Request request, std::index_sequence<PLACE...>) {
+        constexpr uint32_t skip = buffers * sizeof(BufferArg);
+        Context context;
+        uint32_t written = 0;
+        const Status status = Output<O>::template with<Context::threads>(request.output, written, [&](auto& output) {
+            return HANDLER(context, Input<I>::view(request.input + skip, request.len - skip), output,
+                           Extra<Rest>::view(aligned<const BufferArg>(request.input) + PLACE - states)...);
+        });
+        return status.is_ok() ? written : status.outcome;
+    }
+};
+
+// What WARPMAIL_OPERATION makes.
+template <auto HANDLER>
+struct Operation : Signature<decltype(HANDLER)> {
+    using Base = Signature<decltype(HANDLER)>;
+    const char* name;
+
+    WARPMAIL_INLINE explicit Operation(const char* name) : name(name) {}
+
+    // Runs the request if it is for this operation, whose number is `number`.
+    template <bool BLOCK>
+    static WARPMAIL_INLINE bool try_run(Request request, uint32_t number, uint64_t& result) {
+        if constexpr (BLOCK == (Base::Context::threads > 1)) {
+            if (request.op == number) {
+                result = Base::template run<HANDLER>(request, std::make_index_sequence<Base::states + Base::buffers>{});
+                return true;
+            }
+        }
+        return false;
+    }
+};
+
+template <bool BLOCK, class... Op>
+WARPMAIL_INLINE uint64_t run(Request request, Op...) {
+    uint64_t result = outcome(UNKNOWN_OPERATION, 0);
+    uint32_t number = 0;
+    (void)(Op::template try_run<BLOCK>(request, number++, result) || ...);
+    return result;
+}
+
+template <class P, class... Op>
+WARPMAIL_INLINE uint32_t describe_program(Text text, Op... operations) {
+    static_assert((std::is_same_v<typename Op::Of, P> && ...), "a handler's context names another program");
+    describe_between<typename P::State>(text, "state ", "\n");
+    describe_between<typename P::Params>(text, "params ", "\n");
+    describe_between<typename P::Event>(text, "event ", "\n");
+    describe_between<typename P::Shard>(text, "shard ", "\nscratch ");
+    text.number(P::scratch);
+    text.letter('\n');
+    ((text.words("op "), text.words(operations.name), Op::describe(text)), ...);
+    return text.len;
+}
+
+}  // namespace detail
+}  // namespace warpmail
+
+// An operation for WARPMAIL_PROGRAM: the name that the host's `program!` gives it, and its handler.
+#define WARPMAIL_OPERATION(Name, ...) ::warpmail::detail::Operation<&__VA_ARGS__>(#Name)
+
+// Exports the program `P` with these operations. Use it once, at the end of the file.
+#define WARPMAIL_PROGRAM(P, ...)                                                                             \
+    extern "C" __device__ uint64_t warpmail_v1_run_thread(uint32_t warpmail_op, const uint8_t* warpmail_in,  \
+                                                          uint32_t warpmail_len, uint8_t* warpmail_out) {    \
+        return ::warpmail::detail::run<false>({warpmail_op, warpmail_in, warpmail_len, warpmail_out}, __VA_ARGS__); \
+    }                                                                                                        \
+    extern "C" __device__ uint64_t warpmail_v1_run_block(uint32_t warpmail_op, const uint8_t* warpmail_in,   \
+                                                         uint32_t warpmail_len, uint8_t* warpmail_out) {     \
+        return ::warpmail::detail::run<true>({warpmail_op, warpmail_in, warpmail_len, warpmail_out}, __VA_ARGS__); \
+    }                                                                                                        \
+    extern "C" __device__ void warpmail_v1_init(uint8_t* warpmail_place) {                                   \
+        P::init(*::warpmail::detail::aligned<P::State>(warpmail_place));                                     \
+    }                                                                                                        \
+    extern "C" __device__ uint32_t warpmail_v1_describe(char* warpmail_out, uint32_t warpmail_capacity) {    \
+        return ::warpmail::detail::describe_program<P>({warpmail_out, warpmail_capacity, 0}, __VA_ARGS__);   \
+    }

@@ -1,0 +1,181 @@
+//! The two things that can run a lease: a GPU, and host threads.
+
+mod cpu;
+mod cuda;
+
+use std::sync::Arc;
+
+use warpmail_device::abi::{BufferArg, EVENT_BYTES};
+use warpmail_device::wire::{BATCH_BYTES, Board, COPIES, Cell, Geometry, Launch, Sizes};
+
+use crate::driver::Context;
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::Mapped;
+use crate::program::{Manifest, Program, Width};
+use crate::settings::{Backend, RequestMemory, Residency, Settings, Wire};
+
+/// Timed copies for all lanes together. Polling is not free: it slows every lane's reads.
+const COPY_BUDGET: usize = 32;
+const MAX_PARAMS_BYTES: usize = 4096;
+const MAX_STATE_BYTES: usize = 1 << 30;
+/// More than any GPU has; the exact limit is checked against the device.
+const MAX_SHARED_BYTES: usize = 1 << 20;
+
+/// Runs leases one after another. It lives on the keeper's thread, and may be dropped only when
+/// it is idle.
+pub trait Engine {
+    /// Queues a lease.
+    fn launch(&mut self, launch: &Launch) -> Result<()>;
+    /// Whether every queued lease has ended.
+    fn idle(&mut self) -> Result<bool>;
+}
+
+/// The host memory of all lanes.
+pub struct Regions {
+    pub requests: Mapped,
+    pub replies: Mapped,
+    pub boards: Mapped,
+}
+
+/// A loaded program with its memory, before its first lease.
+pub struct Loaded {
+    pub regions: Regions,
+    pub launch: Launch,
+    pub manifest: Manifest,
+    /// `None` on the CPU backend.
+    pub context: Option<Arc<Context>>,
+}
+
+/// Loads `program`. This may wait for the driver, so only the keeper calls it.
+pub fn load(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, Loaded)> {
+    match settings.backend {
+        Backend::Cuda => cuda::load(settings, program),
+        Backend::Cpu => cpu::load(settings, program),
+    }
+}
+
+fn at_most(what: &str, bytes: usize, limit: usize, fix: &str) -> Result<u32> {
+    if bytes <= limit {
+        return Ok(bytes.next_multiple_of(16) as u32);
+    }
+    let message =
+        format!("the program's {what} has {bytes} bytes, and the limit is {limit}: {fix}");
+    Err(Error::new(ErrorKind::InvalidProgram, message))
+}
+
+/// Everything about a lease but its addresses.
+fn plan(settings: &Settings, manifest: &Manifest) -> Result<Launch> {
+    let shared = "it must fit a block's shared memory";
+    let size = |key, limit, fix| at_most(key, manifest.size_of(key), limit, fix);
+    size("event", EVENT_BYTES, "make it smaller")?;
+    let params = size("params", MAX_PARAMS_BYTES, "put large data in a buffer")?;
+    let buffers = manifest
+        .operations
+        .iter()
+        .map(|operation| operation.buffers.len())
+        .max()
+        .unwrap_or(0);
+    let request = settings.max_message_bytes + params as usize + buffers * size_of::<BufferArg>();
+    let sizes = Sizes {
+        state: size("state", MAX_STATE_BYTES, "put large data in a buffer")?,
+        params,
+        shard: if settings.grid_blocks > 0 {
+            size("shard", MAX_SHARED_BYTES, shared)?
+        } else {
+            0
+        },
+        scratch: at_most("scratch", manifest.scratch, MAX_SHARED_BYTES, shared)?,
+        request: request.next_multiple_of(16) as u32,
+        reply: settings.max_message_bytes as u32,
+    };
+    if settings.grid_blocks > 0
+        && !manifest
+            .operations
+            .iter()
+            .any(|operation| operation.width == Width::Grid)
+    {
+        let message = format!(
+            "`grid_blocks` is {}, but the program has no grid operation: set it to 0",
+            settings.grid_blocks
+        );
+        return Err(Error::new(ErrorKind::InvalidSetting, message));
+    }
+    let tune = std::env::var("WARPMAIL_TUNE").unwrap_or_default();
+    let tune: Vec<u32> = tune.split(',').filter_map(|x| x.parse().ok()).collect();
+    let lanes = settings.all_lanes();
+    Ok(Launch {
+        requests: 0,
+        replies: 0,
+        boards: 0,
+        homes: 0,
+        common: 0,
+        lease_ns: match settings.residency {
+            Residency::Leased(lease) => lease.as_nanos() as u64,
+            Residency::Dedicated => u64::MAX,
+        },
+        // A panic's file name travels as a reply, whatever the limit on messages.
+        geometry: Geometry::new(
+            settings.slots,
+            request.max(BATCH_BYTES),
+            settings.wire == Wire::Auto,
+        ),
+        sizes,
+        lanes: lanes as u32,
+        grid_blocks: settings.grid_blocks as u32,
+        copies: tune
+            .get(3)
+            .copied()
+            .unwrap_or((COPY_BUDGET / lanes).min(COPIES) as u32),
+        lease: settings.first_lease,
+        first_seq: settings.first_seq as u32,
+        tune: [
+            tune.first().copied().unwrap_or(120),
+            tune.get(1).copied().unwrap_or(75),
+            tune.get(2).copied().unwrap_or(0),
+        ],
+    })
+}
+
+impl Regions {
+    /// Allocates with `map(bytes, write_combined)`, and puts the addresses in `launch`.
+    fn new(
+        settings: &Settings,
+        launch: &mut Launch,
+        map: impl Fn(usize, bool) -> Result<Mapped>,
+    ) -> Result<Self> {
+        let lanes = launch.lanes as usize;
+        let rings = lanes * launch.geometry.cells() * size_of::<Cell>();
+        let regions = Self {
+            requests: map(
+                rings,
+                settings.request_memory == RequestMemory::WriteCombined,
+            )?,
+            replies: map(rings, false)?,
+            boards: map(lanes * size_of::<Board>(), false)?,
+        };
+        (launch.requests, launch.replies, launch.boards) = (
+            regions.requests.device(),
+            regions.replies.device(),
+            regions.boards.device(),
+        );
+        Ok(regions)
+    }
+}
+
+/// The size of all device memory.
+fn device_bytes(launch: &Launch) -> usize {
+    launch.blocks() as usize * launch.sizes.block_bytes()
+        + launch.sizes.common_bytes(launch.grid_blocks > 0)
+}
+
+fn place_device_memory(launch: &mut Launch, address: u64) {
+    launch.homes = address;
+    launch.common = launch.home(launch.blocks()) as u64;
+}
+
+fn initialiser_panicked() -> Error {
+    Error::new(
+        ErrorKind::InvalidProgram,
+        "the initialiser of the program's state panicked: run it on the CPU backend to see where",
+    )
+}

@@ -1,0 +1,107 @@
+//! What flows beside requests: parameters to the device, and events from it.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam::channel::RecvTimeoutError;
+use warpmail_device::Message;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::mailbox::{EventBytes, Mailbox};
+
+/// Sets the values that every handler reads with `cx.params()`: what a copy to `__constant__`
+/// memory would do, if a running kernel could see one.
+#[derive(Clone)]
+pub struct Params<T> {
+    mailbox: Arc<Mailbox>,
+    value: PhantomData<fn(T)>,
+}
+
+impl<T: Message> Params<T> {
+    pub(crate) fn open(mailbox: &Arc<Mailbox>) -> Result<Self> {
+        mailbox.manifest.check_type::<T>("params")?;
+        Ok(Self {
+            mailbox: mailbox.clone(),
+            value: PhantomData,
+        })
+    }
+
+    /// Returns at once. Each request sees one whole version, and every request submitted after
+    /// this call sees this version or a later one.
+    pub fn set(&self, value: &T) {
+        if size_of::<T>() > 0 && !self.mailbox.process.forked() {
+            self.mailbox.params.set(bytemuck::bytes_of(value));
+        }
+    }
+}
+
+/// Receives what handlers send with `cx.emit()`: each lane's events in order, and each event at
+/// one receiver.
+///
+/// Up to 4096 events wait for a receiver. Later ones are dropped, and counted in
+/// [`Stats::events_dropped`](crate::Stats::events_dropped).
+#[derive(Clone)]
+pub struct Events<T> {
+    mailbox: Arc<Mailbox>,
+    event: PhantomData<fn() -> T>,
+}
+
+impl<T: Message> Events<T> {
+    pub(crate) fn open(mailbox: &Arc<Mailbox>) -> Result<Self> {
+        mailbox.manifest.check_type::<T>("event")?;
+        Ok(Self {
+            mailbox: mailbox.clone(),
+            event: PhantomData,
+        })
+    }
+
+    fn decode(bytes: EventBytes) -> T {
+        bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&bytes)[..size_of::<T>()])
+    }
+
+    /// The next event, if one has come.
+    pub fn try_recv(&self) -> Option<T> {
+        let receiver = &self.mailbox.events.receiver;
+        let next = receiver.try_recv().or_else(|_| {
+            self.mailbox.collect_events();
+            receiver.try_recv()
+        });
+        next.ok().map(Self::decode)
+    }
+
+    /// Waits at most `timeout` for the next event. One that comes during the wait is seen within
+    /// about a millisecond.
+    ///
+    /// # Errors
+    /// If none came in time, or the runtime has stopped and all its events have been received.
+    pub fn recv_timeout(&self, timeout: Duration) -> Result<T> {
+        if let Some(event) = self.try_recv() {
+            return Ok(event);
+        }
+        self.mailbox
+            .events
+            .receiver
+            .recv_timeout(timeout)
+            .map(Self::decode)
+            .map_err(|cause| match cause {
+                RecvTimeoutError::Timeout => {
+                    Error::new(ErrorKind::Timeout, "no event came in time")
+                }
+                RecvTimeoutError::Disconnected => self.mailbox.closed_error(),
+            })
+    }
+}
+
+impl<T> fmt::Debug for Params<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Params").finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Debug for Events<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Events").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,19 @@
+//! The handles that callers use: typed on the outside, over one untyped channel.
+
+mod channel;
+mod feeds;
+mod future;
+mod pending;
+mod stream;
+mod ticket;
+mod verbs;
+mod wait;
+
+pub use feeds::{Events, Params};
+pub use future::{Call, Submit};
+pub use stream::Stream;
+pub use ticket::Ticket;
+pub use verbs::Client;
+
+/// What a caller gets back from operation `O`.
+type Output<O> = <<O as warpmail_device::Operation>::Output as warpmail_device::Payload>::Owned;

@@ -1,0 +1,278 @@
+//! Getting an accepted request's outcome.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use warpmail_device::Payload;
+use warpmail_device::abi::{EXCHANGE_BYTES, status};
+use warpmail_device::wire::BATCH_BYTES;
+
+use super::channel::Channel;
+use super::wait::Patience;
+use crate::error::{Error, ErrorKind, Result};
+use crate::ring::{Arrival, Keepsake, Lane, Place};
+use crate::sync::{Ordering, fence, stamp};
+
+/// Looks at the reply's head between two looks at the clock: a few microseconds' worth. They have
+/// no pause instruction between them, which would be a large part of a round trip.
+const LOOKS: u32 = 2048;
+/// How long a task looks for its reply before it hands its waker to the poller.
+const TASK_BUDGET: Duration = Duration::from_micros(10);
+
+/// An accepted request. Its owner gets one outcome from it, or else abandons it.
+#[derive(Clone, Copy, Debug)]
+pub struct Pending {
+    pub lane: usize,
+    pub place: Place,
+}
+
+impl Pending {
+    #[inline(always)]
+    pub fn lane(self, channel: &Channel) -> &Lane {
+        &channel.mailbox.lanes[self.lane]
+    }
+
+    /// The outcome, if the whole reply has come. The slot is then free.
+    #[inline(always)]
+    fn collect<P: Payload + ?Sized>(
+        self,
+        channel: &Channel,
+        out: &mut P::Owned,
+    ) -> Option<Result<()>> {
+        let lane = self.lane(channel);
+        let arrival = lane.arrival(self.place)?;
+        let len = arrival.reply.0.bytes();
+        let sound = P::FIXED.map_or(len <= channel.mailbox.settings.max_message_bytes, |fixed| {
+            len == fixed
+        });
+        if arrival.reply.status() != status::OK || !sound {
+            return self.collect_failure(channel, &arrival).map(Err);
+        }
+        // SAFETY: the output is at most as long as the reply, and this is the slot's owner.
+        unsafe { lane.read(self.place, &arrival, P::resize(out, len)) }.then(|| {
+            lane.release(self.place, true);
+            Ok(())
+        })
+    }
+
+    #[cold]
+    fn collect_failure(self, channel: &Channel, arrival: &Arrival) -> Option<Error> {
+        let (lane, mut text) = (self.lane(channel), [0; BATCH_BYTES]);
+        let text = &mut text[..arrival.reply.0.bytes().min(BATCH_BYTES)];
+        // SAFETY: the text is at most as long as the reply, and this is the slot's owner.
+        lane.succeeded(self.place)
+            .filter(|_| unsafe { lane.read(self.place, arrival, text) })?;
+        lane.release(self.place, false);
+        let (name, value, mailbox) = (channel.name, arrival.reply.value(), &channel.mailbox);
+        let too_much = |what: &str, limit: usize, fix: &str| {
+            Error::new(
+                ErrorKind::TooLarge,
+                format!(
+                    "`{name}` asked for {value} bytes of {what}, and the limit is {limit}: {fix}"
+                ),
+            )
+        };
+        let error = match arrival.reply.status() {
+            status::CANCELLED => {
+                return Some(Error::new(
+                    ErrorKind::Cancelled,
+                    "the request was cancelled before it ran",
+                ));
+            }
+            status::STOPPED => return Some(mailbox.closed_error()),
+            status::UNKNOWN_OPERATION => {
+                return Some(Error::new(
+                    ErrorKind::UnknownOperation,
+                    format!("`{name}` has no handler on this backend: give it one in `program!`"),
+                ));
+            }
+            status::FAILED => Error::new(
+                ErrorKind::Handler,
+                format!("`{name}` failed with code {value}"),
+            )
+            .with_code(value),
+            status::INTERRUPTED if mailbox.stopping() => mailbox.closed_error(),
+            status::INTERRUPTED => Error::new(
+                ErrorKind::Cancelled,
+                "the request was cancelled, and its handler gave up",
+            ),
+            status::PANICKED => Error::new(
+                ErrorKind::Panicked,
+                format!(
+                    "`{name}` panicked at {}:{value}",
+                    String::from_utf8_lossy(text)
+                ),
+            ),
+            status::REPLY_TOO_LARGE => too_much(
+                "reply",
+                mailbox.settings.max_message_bytes,
+                "raise `max_message_bytes`",
+            ),
+            status::SCRATCH_EXHAUSTED => too_much(
+                "scratch",
+                mailbox.manifest.scratch,
+                "raise the program's `scratch`",
+            ),
+            status::EXCHANGE_TOO_LARGE => too_much(
+                "exchange between blocks",
+                EXCHANGE_BYTES,
+                "gather less at once",
+            ),
+            other => Error::new(
+                ErrorKind::InvalidProgram,
+                format!(
+                    "`{name}` gave a malformed reply (status {other}, value {value}): rebuild the program"
+                ),
+            ),
+        };
+        Some(error.ran(true))
+    }
+
+    /// The outcome, if there is one yet.
+    ///
+    /// After an error, the device has finished with the request's buffers unless the lane's end is
+    /// unconfirmed or the process has forked.
+    #[inline]
+    pub fn try_finish<P: Payload + ?Sized>(
+        self,
+        channel: &Channel,
+        out: &mut P::Owned,
+    ) -> Option<Result<()>> {
+        if channel.mailbox.process.forked() {
+            return Some(Err(Error::forked().ran(true)));
+        }
+        // The end is read first, since a reply can come just before it (E7).
+        let (lane, end) = (self.lane(channel), self.lane(channel).end());
+        self.collect::<P>(channel, out).or_else(|| {
+            let error = channel.mailbox.end_error(end?, self.place);
+            lane.release(self.place, false);
+            Some(Err(error))
+        })
+    }
+
+    /// The hot path: a short spin on the reply's head.
+    #[inline(always)]
+    fn spin<P: Payload + ?Sized>(
+        self,
+        channel: &Channel,
+        out: &mut P::Owned,
+    ) -> Option<Result<()>> {
+        let lane = self.lane(channel);
+        if channel.mailbox.process.forked() {
+            return None;
+        }
+        for _ in 0..LOOKS {
+            if lane.head_arrived(self.place)
+                && let Some(result) = self.collect::<P>(channel, out)
+            {
+                return Some(result);
+            }
+        }
+        None
+    }
+
+    /// Waits for the outcome. `None` means that time ran out, and the request is still pending.
+    #[inline(always)]
+    pub fn wait<P: Payload + ?Sized>(
+        self,
+        channel: &Channel,
+        out: &mut P::Owned,
+        patience: &mut Patience,
+    ) -> Option<Result<()>> {
+        self.spin::<P>(channel, out)
+            .or_else(|| self.wait_long::<P>(channel, out, patience))
+    }
+
+    #[inline(never)]
+    fn wait_long<P: Payload + ?Sized>(
+        self,
+        channel: &Channel,
+        out: &mut P::Owned,
+        patience: &mut Patience,
+    ) -> Option<Result<()>> {
+        let lane = self.lane(channel);
+        loop {
+            if let Some(result) = self.try_finish::<P>(channel, out) {
+                return Some(result);
+            }
+            let now = Instant::now();
+            lane.expire(self.place, stamp(now));
+            if !patience.pass(&channel.mailbox.settings, now, |waker| {
+                self.watch(channel, Some(waker))
+            }) {
+                lane.timed_out.fetch_add(1, Relaxed);
+                return None;
+            }
+        }
+    }
+
+    /// Hands the request to the poller. Returns `false` if the lane has ended, since the poller
+    /// may then be gone.
+    pub fn watch(self, channel: &Channel, waker: Option<&Waker>) -> bool {
+        let lane = self.lane(channel);
+        lane.watch(self.place, waker);
+        channel.mailbox.poller.ring();
+        fence(Ordering::SeqCst);
+        lane.end().is_none()
+    }
+
+    /// The same as `wait` for a task, which spins only the first time.
+    #[inline(always)]
+    pub fn poll<P: Payload + ?Sized>(
+        self,
+        channel: &Channel,
+        out: &mut P::Owned,
+        first: bool,
+        cx: &Context<'_>,
+    ) -> Poll<Result<()>> {
+        if first && let Some(result) = self.spin::<P>(channel, out) {
+            return Poll::Ready(result);
+        }
+        let start = Instant::now();
+        loop {
+            if let Some(result) = self.try_finish::<P>(channel, out) {
+                return Poll::Ready(result);
+            }
+            // Behind a backlog the reply is far off, and the executor has better things to do.
+            let next = self
+                .lane(channel)
+                .oldest_unanswered()
+                .is_none_or(|oldest| oldest == self.place);
+            if !(first && next && start.elapsed() < TASK_BUDGET)
+                && self.watch(channel, Some(cx.waker()))
+            {
+                return Poll::Pending;
+            }
+        }
+    }
+
+    pub fn cancel(self, channel: &Channel) {
+        if !channel.mailbox.process.forked() {
+            self.lane(channel).cancel(self.place);
+        }
+    }
+
+    /// Gives up the outcome. `keepsake` is dropped when the device has finished with the request.
+    pub fn abandon(self, channel: &Channel, keepsake: Option<Keepsake>) {
+        if channel.mailbox.process.forked() {
+            return std::mem::forget(keepsake);
+        }
+        let lane = self.lane(channel);
+        lane.forget_waker(self.place);
+        lane.abandon(self.place, keepsake);
+        // The monitor rests while the runtime is parked or paused, and ends with it.
+        if lane.parked() || lane.closed() {
+            lane.sweep();
+        }
+    }
+}
+
+/// The error of a wait for a reply that ran out of time.
+pub fn timed_out() -> Error {
+    Error::new(
+        ErrorKind::Timeout,
+        "no reply came in time, and the request may still run",
+    )
+    .ran(true)
+}

@@ -1,0 +1,200 @@
+//! Streaming: many requests in flight, and their outcomes in order.
+
+use std::borrow::Borrow;
+use std::collections::VecDeque;
+use std::fmt;
+use std::iter::Fuse;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use warpmail_device::{Operation, Payload};
+
+use super::Output;
+use super::channel::Channel;
+use super::pending::{Pending, timed_out};
+use super::wait::Patience;
+use crate::error::Result;
+use crate::mailbox::Route;
+use crate::ring::{Place, Turn};
+
+/// The most requests that go out in one turn.
+const BURST: usize = 32;
+/// How many replies ahead their cache lines are asked for.
+const LOOKAHEAD: usize = 8;
+
+/// The iterator of [`Client::stream`](super::Client::stream): one outcome for each input, in order.
+///
+/// Dropping it abandons the requests in flight, and the few inputs that it has taken but not sent.
+#[must_use = "a stream sends nothing until it is iterated"]
+pub struct Stream<O, I: Iterator> {
+    channel: Arc<Channel>,
+    inputs: Fuse<I>,
+    /// Inputs taken ahead, since the caller's iterator must not run during a turn.
+    staged: VecDeque<I::Item>,
+    /// All on `lane`, so that they run in order.
+    in_flight: VecDeque<Place>,
+    lane: usize,
+    /// Outcomes to take before it is worth sending more.
+    until_refill: usize,
+    operation: PhantomData<fn() -> O>,
+}
+
+impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Stream<O, I> {
+    pub(super) fn new(channel: Arc<Channel>, inputs: I) -> Self {
+        let (staged, in_flight) = (
+            VecDeque::with_capacity(BURST),
+            VecDeque::with_capacity(channel.mailbox.settings.slots),
+        );
+        Self {
+            channel,
+            inputs: inputs.fuse(),
+            staged,
+            in_flight,
+            lane: 0,
+            until_refill: 0,
+            operation: PhantomData,
+        }
+    }
+
+    /// Sends bursts until the ring is full or the inputs end.
+    #[inline(never)]
+    fn refill(&mut self) {
+        let slots = self.channel.mailbox.settings.slots;
+        while self.in_flight.len() < slots {
+            let wanted = BURST - self.staged.len();
+            self.staged.extend(self.inputs.by_ref().take(wanted));
+            if self.staged.is_empty() || !self.send_burst(slots - self.in_flight.len()) {
+                break;
+            }
+        }
+        self.until_refill = BURST.min(self.in_flight.len().div_ceil(4));
+    }
+
+    /// Sends up to `room` staged inputs, and tells whether any went.
+    #[inline(always)]
+    fn send_burst(&mut self, room: usize) -> bool {
+        let (channel, in_flight) = (&*self.channel, &mut self.in_flight);
+        let mut inputs = [&[][..]; BURST];
+        let fitting = self
+            .staged
+            .iter()
+            .take(room)
+            .map(|input| input.borrow().bytes())
+            .take_while(|bytes| channel.fits(bytes));
+        let count = inputs
+            .iter_mut()
+            .zip(fitting)
+            .map(|(place, bytes)| *place = bytes)
+            .count();
+        let route = if in_flight.is_empty() {
+            channel.route
+        } else {
+            Route::Only(self.lane)
+        };
+        if route != channel.route && channel.mailbox.lanes[self.lane].taken.load(Relaxed) {
+            return false;
+        }
+        let push = |turn: &mut Turn| {
+            let before = in_flight.len();
+            for bytes in &inputs[..count] {
+                // A length that the compiler knows makes the packing a few moves.
+                let bytes = &bytes[..O::Input::FIXED.unwrap_or(bytes.len())];
+                // SAFETY: that is the operation's input, it fits, and there are no buffers.
+                let Some(place) = (unsafe { turn.push(channel.envelope, &[], bytes, true) }) else {
+                    break;
+                };
+                in_flight.push_back(place);
+            }
+            Some(in_flight.len() - before).filter(|sent| *sent > 0)
+        };
+        let Ok((lane, sent)) = channel.mailbox.offer(route, push) else {
+            return false;
+        };
+        self.lane = lane;
+        if channel.lifetime.is_some() {
+            for place in self.in_flight.iter().rev().take(sent) {
+                channel
+                    .accepted(Pending {
+                        lane,
+                        place: *place,
+                    })
+                    .watch(channel, None);
+            }
+        }
+        self.staged.drain(..sent);
+        true
+    }
+
+    /// With nothing in flight, the next input goes the way of any call: it waits for a slot, or
+    /// gets the error that says why it cannot be sent.
+    #[cold]
+    fn send_alone(&mut self) -> Option<Result<Pending>> {
+        let input = self.staged.pop_front()?;
+        // SAFETY: that is the operation's input, and it has no buffers.
+        Some(unsafe {
+            self.channel
+                .submit(&[], input.borrow().bytes(), &mut { Patience::ENDLESS })
+        })
+    }
+}
+
+impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Iterator for Stream<O, I> {
+    type Item = Result<Output<O>>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.until_refill == 0 {
+            self.refill();
+        }
+        self.until_refill = self.until_refill.saturating_sub(1);
+        let pending = match self.in_flight.pop_front() {
+            Some(place) => Pending {
+                lane: self.lane,
+                place,
+            },
+            None => match self.send_alone()? {
+                Ok(pending) => pending,
+                Err(error) => return Some(Err(error)),
+            },
+        };
+        if let Some(ahead) = self.in_flight.get(LOOKAHEAD) {
+            pending.lane(&self.channel).prefetch_reply(*ahead);
+        }
+        let mut out = O::Output::blank();
+        let result = pending.wait::<O::Output>(&self.channel, &mut out, &mut { Patience::ENDLESS });
+        Some(result.unwrap_or_else(|| Err(timed_out())).map(|()| out))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let (held, (low, high)) = (
+            self.staged.len() + self.in_flight.len(),
+            self.inputs.size_hint(),
+        );
+        (
+            low.saturating_add(held),
+            high.and_then(|high| high.checked_add(held)),
+        )
+    }
+}
+
+impl<O, I: Iterator> Drop for Stream<O, I> {
+    fn drop(&mut self) {
+        for place in self.in_flight.drain(..) {
+            Pending {
+                lane: self.lane,
+                place,
+            }
+            .abandon(&self.channel, None);
+        }
+    }
+}
+
+impl<O, I: Iterator> fmt::Debug for Stream<O, I> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream")
+            .field("operation", &self.channel.name)
+            .field("in_flight", &self.in_flight.len())
+            .finish()
+    }
+}

@@ -1,0 +1,188 @@
+//! The table of driver functions. Signatures and constants follow `cuda.h`; result codes stay
+//! integers, since newer drivers add more.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ptr;
+use std::sync::OnceLock;
+
+use libloading::Library;
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// CUDA 12.4, which came with driver 550, is the first with atomic 16-byte accesses in PTX.
+const OLDEST_CUDA: c_int = 12040;
+pub const NOT_READY: u32 = 600;
+const OUT_OF_MEMORY: u32 = 2;
+const STUB_LIBRARY: u32 = 34;
+const NO_DEVICE: u32 = 100;
+
+/// A context, module, function, stream or event.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(transparent)]
+pub struct Handle(pub *mut c_void);
+
+// SAFETY: the driver is thread-safe, and a handle is only a name for one of its objects.
+unsafe impl Send for Handle {}
+// SAFETY: as above.
+unsafe impl Sync for Handle {}
+
+impl Handle {
+    pub const NULL: Self = Self(ptr::null_mut());
+}
+
+macro_rules! table {
+    ($(fn $name:ident($($arg:ty),*);)*) => {
+        /// A function that this driver lacks is `None`, and calling it is an error.
+        #[allow(non_snake_case, reason = "these are the driver's names")]
+        pub struct Api {
+            $(pub $name: Option<unsafe extern "C" fn($($arg),*) -> u32>,)*
+            _library: Library,
+        }
+
+        impl Api {
+            fn bind(library: Library) -> Self {
+                Self {
+                    // SAFETY: the type is the one in `cuda.h`, and the library is never unloaded.
+                    $($name: unsafe { library.get(concat!(stringify!($name), "\0").as_bytes()) }.ok().map(|symbol| *symbol),)*
+                    _library: library,
+                }
+            }
+        }
+    };
+}
+
+table! {
+    fn cuInit(c_uint);
+    fn cuDriverGetVersion(*mut c_int);
+    fn cuGetErrorName(u32, *mut *const c_char);
+    fn cuDeviceGetCount(*mut c_int);
+    fn cuDeviceGet(*mut c_int, c_int);
+    fn cuDeviceGetName(*mut c_char, c_int, c_int);
+    fn cuDeviceGetPCIBusId(*mut c_char, c_int, c_int);
+    fn cuDeviceGetAttribute(*mut c_int, c_uint, c_int);
+    fn cuDevicePrimaryCtxRetain(*mut Handle, c_int);
+    fn cuDevicePrimaryCtxRelease_v2(c_int);
+    fn cuCtxPushCurrent_v2(Handle);
+    fn cuCtxPopCurrent_v2(*mut Handle);
+    fn cuCtxGetStreamPriorityRange(*mut c_int, *mut c_int);
+    fn cuThreadExchangeStreamCaptureMode(*mut c_uint);
+    fn cuModuleLoadDataEx(*mut Handle, *const c_void, c_uint, *mut c_uint, *mut *mut c_void);
+    fn cuModuleUnload(Handle);
+    fn cuModuleGetFunction(*mut Handle, Handle, *const c_char);
+    fn cuFuncGetAttribute(*mut c_int, c_uint, Handle);
+    fn cuFuncSetAttribute(Handle, c_uint, c_int);
+    fn cuStreamCreateWithPriority(*mut Handle, c_uint, c_int);
+    fn cuStreamDestroy_v2(Handle);
+    fn cuStreamQuery(Handle);
+    fn cuLaunchKernel(Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void, *mut *mut c_void);
+    fn cuMemHostAlloc(*mut *mut c_void, usize, c_uint);
+    fn cuMemHostGetDevicePointer_v2(*mut u64, *mut c_void, c_uint);
+    fn cuMemFreeHost(*mut c_void);
+    fn cuMemAlloc_v2(*mut u64, usize);
+    fn cuMemFree_v2(u64);
+    fn cuMemsetD8Async(u64, u8, usize, Handle);
+}
+
+/// Calls a driver function, inside the caller's `unsafe` block, and gives a `Result<()>`.
+macro_rules! call {
+    ($api:expr, $name:ident($($arg:expr),* $(,)?)) => {{
+        let api = $api;
+        api.check(stringify!($name), api.$name.map(|function| function($($arg),*)))
+    }};
+}
+pub(crate) use call;
+
+/// Whether `cuda.h` says of this error that the process must end before CUDA works again.
+pub fn is_fault(error: &Error) -> bool {
+    matches!(
+        error.driver_code(),
+        Some(214 | 226 | 700 | 702 | 710 | 714..=719 | 721)
+    )
+}
+
+impl Api {
+    /// The driver, loaded and initialised once. A failure is not kept, so a later call tries again.
+    pub fn get() -> Result<&'static Self> {
+        static API: OnceLock<Api> = OnceLock::new();
+        let api = match API.get() {
+            Some(api) => api,
+            None => {
+                // SAFETY: loading the driver runs only its own initialisers.
+                let library = unsafe { Library::new("libcuda.so.1") }.map_err(no_driver)?;
+                API.get_or_init(|| Self::bind(library))
+            }
+        };
+        let version = api.version().map_err(no_driver)?;
+        if version < OLDEST_CUDA {
+            let message = format!(
+                "the driver supports CUDA {}.{}, and warpmail needs 12.4: install driver 550 or newer",
+                version / 1000,
+                version % 1000 / 10,
+            );
+            return Err(Error::new(ErrorKind::DriverTooOld, message));
+        }
+        // SAFETY: the flags must be zero, and it may be called any number of times.
+        unsafe { call!(api, cuInit(0)) }.map_err(|error| match error.driver_code() {
+            Some(STUB_LIBRARY) => no_driver(error),
+            Some(NO_DEVICE) => error.recast(
+                ErrorKind::NoDevice,
+                "the driver sees no GPU: check CUDA_VISIBLE_DEVICES, or use `Backend::Cpu`",
+            ),
+            _ => error,
+        })?;
+        Ok(api)
+    }
+
+    /// The newest CUDA that the driver supports, as 1000 times the major plus 10 times the minor.
+    pub fn version(&self) -> Result<c_int> {
+        let mut version = 0;
+        // SAFETY: it writes one integer, and needs no `cuInit`.
+        unsafe { call!(self, cuDriverGetVersion(&mut version)) }?;
+        Ok(version)
+    }
+
+    /// Turns what `function` returned, if the driver has it, into a result.
+    pub fn check(&self, function: &str, code: Option<u32>) -> Result<()> {
+        let Some(code) = code else {
+            return Err(Error::new(
+                ErrorKind::DriverTooOld,
+                format!("the driver lacks {function}: install a newer one"),
+            ));
+        };
+        if code == 0 {
+            return Ok(());
+        }
+        let mut name = ptr::null();
+        // SAFETY: it sets the pointer to a static string, or to null for a code that it lacks.
+        let name = unsafe {
+            self.cuGetErrorName.map(|lookup| lookup(code, &mut name));
+            if name.is_null() {
+                c"an unknown error"
+            } else {
+                CStr::from_ptr(name)
+            }
+        };
+        let kind = if code == OUT_OF_MEMORY {
+            ErrorKind::OutOfResources
+        } else {
+            ErrorKind::Driver
+        };
+        let error = Error::new(
+            kind,
+            format!("{function} failed with {} ({code})", name.to_string_lossy()),
+        )
+        .with_code(code);
+        if is_fault(&error) {
+            let message =
+                format!("the GPU faulted, and only a new process can use CUDA again: {error}");
+            return Err(error.recast(ErrorKind::Faulted, message));
+        }
+        Err(error)
+    }
+}
+
+fn no_driver(cause: impl std::fmt::Display) -> Error {
+    let message =
+        format!("no NVIDIA driver ({cause}): install driver 550 or newer, or use `Backend::Cpu`");
+    Error::new(ErrorKind::NoDriver, message)
+}

@@ -1,0 +1,128 @@
+//! A device's primary context, which the rest of the process shares.
+
+use std::ffi::c_uint;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::DeviceInfo;
+use super::api::{Api, Handle, call};
+use crate::error::Result;
+use crate::sync::Process;
+
+const CAPTURE_MODE_RELAXED: c_uint = 2;
+
+/// One reference to a primary context. Everything made in the context holds on to it.
+pub struct Context {
+    pub api: &'static Api,
+    pub info: DeviceInfo,
+    pub handle: Handle,
+    process: Process,
+}
+
+impl Context {
+    pub fn retain(info: DeviceInfo) -> Result<Arc<Self>> {
+        let api = Api::get()?;
+        let mut handle = Handle::NULL;
+        // SAFETY: it writes one handle.
+        unsafe { call!(api, cuDevicePrimaryCtxRetain(&mut handle, info.device)) }?;
+        let context = Self {
+            api,
+            info,
+            handle,
+            process: Process::current(),
+        };
+        #[cfg(feature = "cust")]
+        let context = context.through_cust()?;
+        Ok(Arc::new(context))
+    }
+
+    /// Takes the device and the context from cust. Its result type lacks the newer codes, and
+    /// receiving one is undefined behaviour, so it only repeats calls that have just succeeded.
+    #[cfg(feature = "cust")]
+    fn through_cust(mut self) -> Result<Self> {
+        use crate::error::{Error, ErrorKind};
+        use cust::context::ContextHandle;
+
+        let open = || {
+            cust::init(cust::CudaFlags::empty())?;
+            let device = cust::device::Device::get_device(self.info.device as u32)?;
+            cust::context::Context::new(device).map(|context| (device, context))
+        };
+        // cust makes its context current, in place of the one that this pushes.
+        let entered = self.enter()?;
+        let opened =
+            open().map(|(device, context)| (device.as_raw(), Handle(context.get_inner().cast())));
+        drop(entered);
+        (self.info.device, self.handle) = opened.map_err(|cause: cust::error::CudaError| {
+            Error::new(
+                ErrorKind::Driver,
+                format!("cust could not open the GPU: {cause:?}"),
+            )
+            .with_code(cause as u32)
+        })?;
+        Ok(self)
+    }
+
+    /// Makes the context current on this thread, until the guard is dropped.
+    ///
+    /// Meanwhile the thread's capture mode is relaxed. Otherwise its calls would break a graph
+    /// that another thread, PyTorch's for instance, is capturing.
+    pub fn enter(&self) -> Result<Entered<'_>> {
+        if self.process.forked() {
+            return Err(crate::error::Error::forked());
+        }
+        // SAFETY: the context is retained.
+        unsafe { call!(self.api, cuCtxPushCurrent_v2(self.handle)) }?;
+        let mut entered = Entered {
+            api: self.api,
+            mode: None,
+            thread: PhantomData,
+        };
+        let mut mode = CAPTURE_MODE_RELAXED;
+        // SAFETY: it swaps one integer.
+        unsafe { call!(self.api, cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
+        entered.mode = Some(mode);
+        Ok(entered)
+    }
+
+    /// Runs a `Drop`'s driver call, whose failure can only be logged.
+    pub fn release(&self, release: impl FnOnce(&Api) -> Result<()>) {
+        if self.process.forked() {
+            return;
+        }
+        // A release is tried even without the context, since most of them need none.
+        let _entered = self.enter();
+        if let Err(error) = release(self.api) {
+            tracing::debug!(%error, "could not release a driver object");
+        }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if !self.process.forked() {
+            // SAFETY: this undoes the one retain, and everything made in the context is gone.
+            _ = unsafe { call!(self.api, cuDevicePrimaryCtxRelease_v2(self.info.device)) };
+        }
+    }
+}
+
+/// Gives the thread back its own context and capture mode.
+pub struct Entered<'a> {
+    api: &'a Api,
+    mode: Option<c_uint>,
+    thread: PhantomData<*const ()>,
+}
+
+impl Drop for Entered<'_> {
+    fn drop(&mut self) {
+        let mut popped = Handle::NULL;
+        // SAFETY: these undo the calls in `enter`, on the same thread.
+        unsafe {
+            if let Some(mut mode) = self.mode {
+                _ = call!(self.api, cuThreadExchangeStreamCaptureMode(&mut mode));
+            }
+            _ = call!(self.api, cuCtxPopCurrent_v2(&mut popped));
+        }
+    }
+}

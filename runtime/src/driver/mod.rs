@@ -1,0 +1,14 @@
+//! The CUDA driver, loaded at run time so that one binary starts with or without it.
+
+mod api;
+mod context;
+mod info;
+mod module;
+mod stream;
+
+pub(crate) use api::call;
+pub use api::is_fault;
+pub use context::Context;
+pub use info::DeviceInfo;
+pub use module::{Function, Module};
+pub use stream::{Shape, Stream};

@@ -1,0 +1,149 @@
+//! The one error type.
+
+use std::borrow::Cow;
+use std::fmt;
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// No NVIDIA driver could be loaded.
+    NoDriver,
+    /// The driver is older than 550.
+    DriverTooOld,
+    /// There is no GPU with that ordinal.
+    NoDevice,
+    /// This GPU, host or backend cannot do what was asked.
+    Unsupported,
+    /// A setting is out of range, or cannot work here.
+    InvalidSetting,
+    /// More blocks were asked for than can be resident at once.
+    TooManyLanes,
+    /// The program could not be compiled or initialised, or needs more than the GPU has.
+    InvalidProgram,
+    /// The program was built for another version of warpmail.
+    Rebuild,
+    /// The host and the program disagree about a type.
+    LayoutMismatch,
+    /// The program has no such operation.
+    UnknownOperation,
+    /// A driver call failed. See [`Error::driver_code`].
+    Driver,
+    /// The system could not give memory or a thread.
+    OutOfResources,
+    /// A request or a reply is over the limit.
+    TooLarge,
+    /// Every slot is in use.
+    Full,
+    /// Every slot holds a reply that nobody collects, so waiting would never end.
+    TicketsExhausted,
+    /// No lane is free for this client.
+    NoLane,
+    /// The time limit passed.
+    Timeout,
+    /// The request was cancelled: before it ran, or by its handler giving up.
+    Cancelled,
+    /// The handler returned an error. See [`Error::handler_code`].
+    Handler,
+    /// The handler panicked. The message has the file and the line.
+    Panicked,
+    /// The runtime was shut down or killed.
+    Stopped,
+    /// A handler did not return in time for a shutdown or a kill.
+    Stuck,
+    /// The GPU faulted. Only a new process can use CUDA again.
+    Faulted,
+    /// The runtime belongs to the process from which this one was forked.
+    Forked,
+    /// The ticket has already given its outcome.
+    Spent,
+}
+
+/// An error, with its kind and whether the request behind it may have run.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    may_have_run: bool,
+    code: Option<u32>,
+    message: Cow<'static, str>,
+}
+
+impl Error {
+    /// An error about a request that never ran, or about no request.
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
+        Self {
+            kind,
+            may_have_run: false,
+            code: None,
+            message: message.into(),
+        }
+    }
+
+    pub(crate) fn ran(self, may_have_run: bool) -> Self {
+        Self {
+            may_have_run,
+            ..self
+        }
+    }
+
+    pub(crate) fn with_code(self, code: u32) -> Self {
+        Self {
+            code: Some(code),
+            ..self
+        }
+    }
+
+    /// The same cause, as another kind and with more to say.
+    pub(crate) fn recast(self, kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
+        Self {
+            kind,
+            message: message.into(),
+            ..self
+        }
+    }
+
+    pub(crate) fn system(what: &str, cause: &std::io::Error) -> Self {
+        Self::new(
+            ErrorKind::OutOfResources,
+            format!("could not {what}: {cause}"),
+        )
+    }
+
+    pub(crate) fn forked() -> Self {
+        Self::new(
+            ErrorKind::Forked,
+            "this runtime belongs to the parent process: a forked child cannot use it",
+        )
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Whether the request may have started. If not, it never will, and is safe to send again.
+    pub fn may_have_run(&self) -> bool {
+        self.may_have_run
+    }
+
+    /// The driver's `CUresult`, if a driver call failed.
+    pub fn driver_code(&self) -> Option<u32> {
+        self.code.filter(|_| self.kind != ErrorKind::Handler)
+    }
+
+    /// The code that the handler failed with, if it did.
+    pub fn handler_code(&self) -> Option<u32> {
+        self.code.filter(|_| self.kind == ErrorKind::Handler)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}

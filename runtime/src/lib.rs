@@ -1,0 +1,71 @@
+//! Call the GPU in about two microseconds, without launching a kernel.
+//!
+//! A resident kernel polls rings in mapped pinned memory. A [`Client`] posts a typed request and
+//! reads the reply, with no driver call, allocation or lock on the way.
+//!
+//! # Guarantees
+//! - An accepted request runs at most once and gets exactly one outcome. An error says that it
+//!   never ran only when that is certain: see [`Error::may_have_run`].
+//! - Every wait has a form with a time limit, and a kill or a fault ends them all.
+//! - The kernel leaves the GPU every few milliseconds, so other CUDA code in the process waits a
+//!   little where an endless kernel would hang it: see [`Residency`].
+//!
+//! # Limits
+//! Linux, a Turing or newer GPU, and driver 550 or newer. Each lane takes one SM. A handler that
+//! never returns cannot be stopped, and a device fault ends CUDA for the whole process.
+//!
+//! # Example
+//! ```
+//! use std::time::Duration;
+//! use warpmail::{Backend, Program, Runtime, builtin::Mix};
+//!
+//! // Leave out `backend` to run on the GPU.
+//! let runtime = Runtime::builder().backend(Backend::Cpu).start(Program::builtin())?;
+//! let mix = runtime.client::<Mix>()?;
+//! assert_eq!(mix.call(&7)?, Mix::of(7));
+//! runtime.shutdown(Duration::from_secs(1))?;
+//! # Ok::<(), warpmail::Error>(())
+//! ```
+//!
+//! To run your own functions, see [`program!`] and [`include_program!`].
+
+// From the bottom up. A module imports only from those above it in this list.
+mod error;
+
+mod sync;
+
+mod settings;
+
+mod driver;
+
+mod memory;
+
+mod program;
+
+mod ring;
+
+mod backend;
+
+mod mailbox;
+
+mod keeper;
+
+mod client;
+
+mod runtime;
+
+mod builder;
+
+pub use builder::Builder;
+pub use client::{Call, Client, Events, Params, Stream, Submit, Ticket};
+pub use driver::DeviceInfo;
+pub use error::{Error, ErrorKind, Result};
+pub use keeper::Pause;
+pub use mailbox::{Health, LaneStats, Stats};
+pub use program::Program;
+pub use runtime::Runtime;
+pub use settings::{Backend, RequestMemory, Residency, Settings, WaitPolicy, Wire};
+pub use warpmail_device::{
+    Block, Failure, Float, Grid, Handlers, In, In2d, Level, Message, Operation, Out, Out2d,
+    Payload, Reply, Rows, RowsMut, Shared, Spread, Thread, builtin, message, program,
+};

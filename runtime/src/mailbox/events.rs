@@ -1,0 +1,93 @@
+//! Takes handlers' events and log lines off the lanes.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crossbeam::channel::{Receiver, Sender, bounded};
+use warpmail_device::abi::{EVENT_BYTES, EVENT_KIND};
+use warpmail_device::wire::{acquire, release};
+
+use super::Mailbox;
+use crate::sync::Mutex;
+
+/// Events that wait for a receiver.
+const QUEUED: usize = 4096;
+
+pub type EventBytes = [u32; EVENT_BYTES / 4];
+
+pub struct Queue {
+    /// Held by whoever is collecting, and emptied when no more events can come.
+    sender: Mutex<Option<Sender<EventBytes>>>,
+    pub receiver: Receiver<EventBytes>,
+    /// Events that found this queue full.
+    pub(super) dropped: AtomicU64,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        let (sender, receiver) = bounded(QUEUED);
+        Self {
+            sender: Mutex::new(Some(sender)),
+            receiver,
+            dropped: AtomicU64::new(0),
+        }
+    }
+}
+
+impl Mailbox {
+    /// Queues the events that have come, and sends the log lines to `tracing`.
+    pub fn collect_events(&self) {
+        if self.process.forked() {
+            return;
+        }
+        let mut guard = self.events.sender.lock();
+        let (Some(sender), ended) = (&*guard, self.ended()) else {
+            return;
+        };
+        for (index, board) in self.lanes.iter().map(|lane| lane.board()).enumerate() {
+            let first = board.control.events_taken.load(Relaxed);
+            for (number, record) in (first + 1..)
+                .zip(
+                    board
+                        .records
+                        .iter()
+                        .cycle()
+                        .skip(first as usize % board.records.len().max(1)),
+                )
+                .take(board.records.len())
+            {
+                if record.number.load(Relaxed) != number {
+                    break;
+                }
+                acquire(); // E9
+                let (kind, len) = (record.kind.load(Relaxed), record.len.load(Relaxed) as usize);
+                let data: EventBytes = record.data.each_ref().map(|word| word.load(Relaxed));
+                release(); // E9
+                board.control.events_taken.store(number, Relaxed);
+                if kind != EVENT_KIND {
+                    log(
+                        kind,
+                        index,
+                        &bytemuck::bytes_of(&data)[..len.min(EVENT_BYTES)],
+                    );
+                } else if sender.try_send(data).is_err() {
+                    self.events.dropped.fetch_add(1, Relaxed);
+                }
+            }
+        }
+        if ended {
+            *guard = None;
+        }
+    }
+}
+
+fn log(level: u32, lane: usize, text: &[u8]) {
+    const TARGET: &str = "warpmail::handler";
+    let text = String::from_utf8_lossy(text);
+    match level {
+        1 => tracing::error!(target: TARGET, lane, "{text}"),
+        2 => tracing::warn!(target: TARGET, lane, "{text}"),
+        3 => tracing::info!(target: TARGET, lane, "{text}"),
+        4 => tracing::debug!(target: TARGET, lane, "{text}"),
+        _ => tracing::trace!(target: TARGET, lane, "{text}"),
+    }
+}

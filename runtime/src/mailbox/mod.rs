@@ -1,0 +1,208 @@
+//! All the lanes of a runtime, as its clients and its threads share them.
+
+mod events;
+mod monitor;
+mod poller;
+mod route;
+mod stats;
+
+use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+pub use events::EventBytes;
+pub use monitor::monitor;
+pub use poller::poll;
+pub use route::{Refusal, Route, Seat};
+pub use stats::{Health, LaneStats, Stats};
+use warpmail_device::wire::{Board, Residence, Ring};
+
+use crate::backend::{Loaded, Regions};
+use crate::driver::Context;
+use crate::error::{Error, ErrorKind};
+use crate::program::Manifest;
+use crate::ring::{End, Lane, ParamStore, Parts, Place};
+use crate::settings::{RequestMemory, Settings};
+use crate::sync::{Bell, Mutex, Process, deadline, poll_until, spawn};
+
+/// How long the last handle's `Drop` waits for the driver to free the rings.
+const FREE_PATIENCE: Duration = Duration::from_millis(250);
+
+pub struct Mailbox {
+    /// The lanes for threads and blocks, and then the grid's.
+    pub lanes: Box<[Lane]>,
+    pub process: Process,
+    pub settings: Settings,
+    pub manifest: Manifest,
+    /// `None` on the CPU backend.
+    pub context: Option<Arc<Context>>,
+    pub params: Arc<ParamStore>,
+    pub events: events::Queue,
+    pub keeper: Arc<Bell>,
+    pub poller: Bell,
+    pub monitor: Bell,
+    /// Who waits for a slot: on each lane alone, and last on any shared lane.
+    rooms: Box<[route::Room]>,
+    /// What the keeper is doing, as [`Health`] reports it.
+    pub activity: Mutex<Health>,
+    /// What the monitor has found wrong.
+    trouble: Mutex<Option<Health>>,
+    /// The error that ended the runtime, if one did.
+    failure: OnceLock<Error>,
+    /// The leases launched.
+    pub leases: AtomicU64,
+    /// The lanes have been told to stop.
+    stopping: AtomicBool,
+    regions: ManuallyDrop<Regions>,
+}
+
+impl Mailbox {
+    pub fn new(settings: Settings, loaded: Loaded) -> Self {
+        let Loaded {
+            regions,
+            launch,
+            manifest,
+            context,
+        } = loaded;
+        let (keeper, params) = (Arc::<Bell>::default(), Arc::<ParamStore>::default());
+        // SAFETY: the regions are new, have that many lanes, and are freed after the last use.
+        let lane = |index: usize| unsafe {
+            let lane = Lane::new(Parts {
+                requests: Ring::new(regions.requests.host().cast(), index, launch.geometry),
+                replies: Ring::new(regions.replies.host().cast(), index, launch.geometry),
+                board: regions.boards.host().cast::<Board>().add(index),
+                copies: launch.copies as usize,
+                write_combined: settings.request_memory == RequestMemory::WriteCombined,
+                first_seq: settings.first_seq,
+                keeper: keeper.clone(),
+                params: params.clone(),
+            });
+            let before = Residence {
+                lease: launch.lease.wrapping_sub(1),
+                resident: false,
+                cursor: launch.first_seq,
+            };
+            lane.board().residence.store(before.pack(), Relaxed);
+            lane.retire(before.lease);
+            lane
+        };
+        let lanes: Box<[Lane]> = (0..launch.lanes as usize).map(lane).collect();
+        Self {
+            rooms: (0..=lanes.len()).map(|_| route::Room::default()).collect(),
+            events: events::Queue::default(),
+            lanes,
+            process: Process::current(),
+            settings,
+            manifest,
+            context,
+            params,
+            keeper,
+            poller: Bell::default(),
+            monitor: Bell::default(),
+            activity: Mutex::new(Health::Serving),
+            trouble: Mutex::new(None),
+            failure: OnceLock::new(),
+            leases: AtomicU64::new(0),
+            stopping: AtomicBool::new(false),
+            regions: ManuallyDrop::new(regions),
+        }
+    }
+
+    /// Refuses new requests.
+    pub fn close(&self) {
+        self.lanes.iter().for_each(Lane::close);
+        self.poller.ring();
+    }
+
+    /// Refuses new requests, and lets no queued one start.
+    pub fn stop(&self) {
+        self.lanes.iter().for_each(Lane::close);
+        self.lanes.iter().for_each(Lane::stop);
+        self.stopping
+            .store(true, std::sync::atomic::Ordering::Release);
+        [&self.poller, &*self.keeper, &self.monitor]
+            .into_iter()
+            .for_each(Bell::ring);
+    }
+
+    pub fn stopping(&self) -> bool {
+        self.stopping.load(std::sync::atomic::Ordering::Acquire)
+    }
+
+    /// Whether every lane has ended.
+    pub fn ended(&self) -> bool {
+        self.lanes.iter().all(|lane| lane.end().is_some())
+    }
+
+    /// Ends the lanes that have not ended by themselves.
+    pub fn end_with(&self, end: End) {
+        self.lanes
+            .iter()
+            .filter(|lane| lane.end().is_none())
+            .for_each(|lane| lane.end_with(end));
+        self.poller.ring();
+    }
+
+    /// Stops the runtime because of `error`, which every caller then gets.
+    pub fn fail(&self, error: Error) {
+        tracing::error!(%error, "the runtime has failed");
+        _ = self.failure.set(error);
+        self.stop();
+    }
+
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.get()
+    }
+
+    /// Why a new request is refused, once the lanes are closed.
+    #[cold]
+    pub fn closed_error(&self) -> Error {
+        self.failure().cloned().unwrap_or_else(|| {
+            Error::new(
+                ErrorKind::Stopped,
+                "the runtime has stopped: start a new one",
+            )
+        })
+    }
+
+    /// The outcome of a request whose lane ended without a reply to it.
+    #[cold]
+    pub fn end_error(&self, end: End, place: Place) -> Error {
+        let error = match end {
+            End::Unconfirmed if self.failure().is_none() => Error::new(
+                ErrorKind::Stuck,
+                "the runtime was stopped while a handler on this lane had not returned",
+            ),
+            _ => self.closed_error(),
+        };
+        error.ran(end.may_have_run(place))
+    }
+
+    /// The name of the operation that `place` on `lane` asks for.
+    pub fn operation(&self, lane: &Lane, place: Place) -> &str {
+        self.manifest
+            .operations
+            .get(lane.sent(place).1)
+            .map_or("?", |operation| &operation.name)
+    }
+}
+
+impl Drop for Mailbox {
+    /// The keeper holds a handle until the kernel's exit is confirmed, so the memory is idle. A
+    /// free can still wait for any other kernel in the process, so another thread does it.
+    fn drop(&mut self) {
+        if self.process.forked() {
+            return;
+        }
+        // SAFETY: this is the field's last use, and dropping a lane touches no ring.
+        let regions = unsafe { ManuallyDrop::take(&mut self.regions) };
+        let context = self.context.take();
+        if context.is_some()
+            && let Ok(thread) = spawn("free", move || drop((regions, context)))
+            && poll_until(deadline(FREE_PATIENCE), || thread.is_finished())
+        {
+            _ = thread.join();
+        }
+    }
+}

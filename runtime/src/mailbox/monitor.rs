@@ -1,0 +1,95 @@
+//! The monitor thread: housekeeping that must go on while a foreign call holds up the keeper.
+
+use std::time::{Duration, Instant};
+
+use super::{Health, Mailbox};
+use crate::ring::Place;
+
+const TICK: Duration = Duration::from_millis(1);
+/// Lanes are examined once in this many ticks, since that takes cache lines from their callers.
+const TICKS_PER_LOOK: u32 = 8;
+/// How long requests must have waited with no lease on the GPU to count as stalled.
+const STALL: Duration = Duration::from_millis(20);
+
+/// What a lane was waiting for: a request, under a lease if one was resident.
+type Sight = (Place, Option<u32>);
+
+/// Runs until every lane has ended. It sleeps while the runtime is parked or paused.
+pub fn monitor(mailbox: &Mailbox) {
+    let mut sights: Vec<Option<(Sight, Instant)>> = vec![None; mailbox.lanes.len()];
+    let (mut late_leases, mut stalled, mut ticks) = (0, Duration::ZERO, 0_u32);
+    loop {
+        let ended = mailbox.ended();
+        let resting = !matches!(*mailbox.activity.lock(), Health::Serving) && !mailbox.stopping();
+        mailbox.collect_events();
+        mailbox.lanes.iter().for_each(|lane| lane.sweep());
+        ticks = ticks.wrapping_add(1);
+        if ticks.is_multiple_of(TICKS_PER_LOOK) || resting || ended {
+            if resting {
+                sights.fill(None);
+            }
+            report(mailbox, examine(mailbox, &mut sights));
+            let (late, total) = mailbox.lateness();
+            if late > late_leases {
+                let gap = total.saturating_sub(stalled);
+                tracing::warn!(
+                    leases = late - late_leases,
+                    ?gap,
+                    "the mailbox stalled: other work held up its next lease"
+                );
+                (late_leases, stalled) = (late, total);
+            }
+        }
+        if ended {
+            return;
+        }
+        mailbox.monitor.wait((!resting).then_some(TICK));
+    }
+}
+
+/// A handler is stuck only if one request has been the oldest under one resident lease. A GPU
+/// that is busy or time-sliced has no lease resident, or keeps changing one of the two.
+fn examine(mailbox: &Mailbox, sights: &mut [Option<(Sight, Instant)>]) -> Option<Health> {
+    let (now, mut trouble) = (Instant::now(), None);
+    for (index, (lane, seen)) in mailbox.lanes.iter().zip(sights).enumerate() {
+        let residence = lane.residence();
+        let sight = lane
+            .oldest_unanswered()
+            .map(|place| (place, residence.resident.then_some(residence.lease)));
+        *seen = sight.map(|sight| {
+            seen.filter(|(before, _)| *before == sight)
+                .unwrap_or((sight, now))
+        });
+        match *seen {
+            Some(((place, Some(_)), since))
+                if now - since >= mailbox.settings.stuck_after
+                    && !matches!(trouble, Some(Health::Stuck { .. })) =>
+            {
+                trouble = Some(Health::Stuck {
+                    lane: index,
+                    operation: mailbox.operation(lane, place).to_owned(),
+                });
+            }
+            Some(((_, None), since)) if now - since >= STALL => {
+                trouble = trouble.or(Some(Health::Stalled))
+            }
+            _ => {}
+        }
+    }
+    trouble
+}
+
+fn report(mailbox: &Mailbox, trouble: Option<Health>) {
+    if std::mem::replace(&mut *mailbox.trouble.lock(), trouble.clone()) == trouble {
+        return;
+    }
+    match trouble {
+        Some(Health::Stuck { lane, operation }) => {
+            tracing::warn!(lane, operation, "a handler has not returned")
+        }
+        Some(_) => tracing::warn!(
+            "the mailbox is stalled: requests are waiting and no lease is on the GPU"
+        ),
+        None => tracing::info!("the mailbox is answering again"),
+    }
+}

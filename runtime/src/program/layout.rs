@@ -1,0 +1,158 @@
+//! The types in a manifest, and the first place where two of them differ.
+
+use std::fmt;
+
+/// Deeper than any real message, and shallow enough for the stack.
+const MAX_DEPTH: usize = 64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Field {
+    name: String,
+    offset: usize,
+    layout: Layout,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Layout {
+    Scalar(String, usize),
+    Array(Box<Layout>, usize),
+    Slice(Box<Layout>),
+    Struct(Vec<Field>, usize),
+    /// A kind of buffer, such as `in`, and its element.
+    Buffer(String, Box<Layout>),
+}
+
+/// The rest of a type's text.
+struct Parser<'a>(&'a str);
+
+impl<'a> Parser<'a> {
+    fn eat(&mut self, mark: char) -> Option<()> {
+        self.0 = self.0.strip_prefix(mark)?;
+        Some(())
+    }
+
+    fn word(&mut self) -> &'a str {
+        let end = self
+            .0
+            .find(|c| "[]{}<>;:@,".contains(c))
+            .unwrap_or(self.0.len());
+        let word;
+        (word, self.0) = self.0.split_at(end);
+        word.strip_prefix("r#").unwrap_or(word)
+    }
+
+    fn number(&mut self) -> Option<usize> {
+        self.word().parse().ok()
+    }
+
+    fn layout(&mut self, depth: usize) -> Option<Layout> {
+        let depth = depth.checked_sub(1)?;
+        if self.eat('[').is_some() {
+            let element = Box::new(self.layout(depth)?);
+            let layout = match self.eat(';') {
+                Some(()) => Layout::Array(element, self.number()?),
+                None => Layout::Slice(element),
+            };
+            return self.eat(']').map(|()| layout);
+        }
+        if self.eat('{').is_some() {
+            let mut fields = Vec::new();
+            while self.eat('}').is_none() {
+                let name = self.word().to_owned();
+                let offset = self.eat('@').and_then(|()| self.number())?;
+                let layout = self.eat(':').and_then(|()| self.layout(depth))?;
+                self.eat(',')?;
+                fields.push(Field {
+                    name,
+                    offset,
+                    layout,
+                });
+            }
+            return Some(Layout::Struct(fields, self.number()?));
+        }
+        let name = self.word();
+        if self.eat('<').is_some() {
+            let element = Box::new(self.layout(depth)?);
+            return self
+                .eat('>')
+                .map(|()| Layout::Buffer(name.to_owned(), element));
+        }
+        let bits: usize = name.strip_prefix(['u', 'i', 'f'])?.parse().ok()?;
+        Some(Layout::Scalar(name.to_owned(), bits / 8))
+    }
+}
+
+impl Layout {
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut parser = Parser(text);
+        parser.layout(MAX_DEPTH).filter(|_| parser.0.is_empty())
+    }
+
+    /// The size in bytes, unless it varies.
+    pub fn size(&self) -> Option<usize> {
+        match self {
+            Self::Scalar(_, size) | Self::Struct(_, size) => Some(*size),
+            Self::Array(element, count) => Some(element.size()?.saturating_mul(*count)),
+            Self::Slice(_) | Self::Buffer(..) => None,
+        }
+    }
+
+    /// Says where the host's layout, `self`, first differs from the device's. `path` names them.
+    pub fn difference(&self, device: &Self, path: &str) -> Option<String> {
+        match (self, device) {
+            _ if self == device => None,
+            (Self::Array(host, m), Self::Array(device, n)) if m == n => {
+                host.difference(device, &format!("{path}[]"))
+            }
+            (Self::Slice(host), Self::Slice(device)) => {
+                host.difference(device, &format!("{path}[]"))
+            }
+            (Self::Buffer(a, host), Self::Buffer(b, device)) if a == b => {
+                host.difference(device, &format!("{path}[]"))
+            }
+            (Self::Struct(host, host_size), Self::Struct(device, device_size)) => {
+                let fields = (0..host.len().max(device.len()))
+                    .find_map(|at| field_difference(host.get(at), device.get(at), path));
+                fields.or_else(|| {
+                    Some(format!(
+                        "`{path}` has {host_size} bytes on the host and {device_size} on the device"
+                    ))
+                })
+            }
+            _ => Some(format!(
+                "`{path}` is {self} on the host and {device} on the device"
+            )),
+        }
+    }
+}
+
+fn field_difference(host: Option<&Field>, device: Option<&Field>, path: &str) -> Option<String> {
+    match (host, device) {
+        (Some(host), Some(device))
+            if (&host.name, host.offset) == (&device.name, device.offset) =>
+        {
+            host.layout
+                .difference(&device.layout, &format!("{path}.{}", host.name))
+        }
+        (Some(host), Some(device)) => Some(format!(
+            "the host has `{path}.{}` at offset {}, where the device has `{}` at offset {}",
+            host.name, host.offset, device.name, device.offset,
+        )),
+        (Some(host), None) => Some(format!("`{path}.{}` is missing on the device", host.name)),
+        (None, Some(device)) => Some(format!("`{path}.{}` is missing on the host", device.name)),
+        (None, None) => None,
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Scalar(name, _) => f.write_str(name),
+            Self::Array(element, count) => write!(f, "[{element}; {count}]"),
+            Self::Slice(element) => write!(f, "[{element}]"),
+            Self::Struct(_, 0) => f.write_str("()"),
+            Self::Struct(_, size) => write!(f, "a struct of {size} bytes"),
+            Self::Buffer(kind, element) => write!(f, "{kind}<{element}>"),
+        }
+    }
+}

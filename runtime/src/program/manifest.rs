@@ -1,0 +1,202 @@
+//! What a program says about itself, in the grammar of the device crate's `abi.rs`.
+
+use warpmail_device::__private::{Text, describe_operation};
+use warpmail_device::{Message, Operation};
+
+use super::layout::Layout;
+use crate::error::{Error, ErrorKind, Result};
+
+/// The types that belong to the whole program, in the manifest's order.
+const SHARED: [&str; 4] = ["state", "params", "event", "shard"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Width {
+    Thread,
+    Block,
+    Grid,
+}
+
+#[derive(Clone, Debug)]
+pub struct Signature {
+    pub name: String,
+    pub width: Width,
+    pub stateful: bool,
+    pub input: Layout,
+    pub output: Layout,
+    pub buffers: Vec<Layout>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Manifest {
+    shared: Vec<Layout>,
+    pub scratch: usize,
+    /// In the order of their numbers.
+    pub operations: Vec<Signature>,
+}
+
+/// The text that `write` gives.
+pub fn describe(write: impl Fn(&mut Text)) -> String {
+    let mut counter = Text::new(&mut []);
+    write(&mut counter);
+    let mut bytes = vec![0; counter.written()];
+    write(&mut Text::new(&mut bytes));
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+fn mismatch(difference: Option<String>) -> Result<()> {
+    difference.map_or(Ok(()), |difference| {
+        Err(Error::new(
+            ErrorKind::LayoutMismatch,
+            format!("{difference}: make the two declarations agree, and rebuild"),
+        ))
+    })
+}
+
+fn malformed(line: &str) -> Error {
+    let line: String = line.chars().take(200).collect();
+    Error::new(
+        ErrorKind::InvalidProgram,
+        format!("the program's manifest is malformed at {line:?}: rebuild it"),
+    )
+}
+
+impl Signature {
+    fn parse(line: &str) -> Option<Self> {
+        let mut words = line.strip_prefix("op ")?.split_whitespace();
+        Some(Self {
+            name: words.next()?.to_owned(),
+            width: match words.next()? {
+                "thread" => Width::Thread,
+                "block" => Width::Block,
+                "grid" => Width::Grid,
+                _ => return None,
+            },
+            stateful: words.next()? != "stateless",
+            input: Layout::parse(words.next()?)?,
+            output: Layout::parse(words.next()?)?,
+            buffers: words.map(Layout::parse).collect::<Option<_>>()?,
+        })
+    }
+
+    fn difference(&self, device: &Self) -> Option<String> {
+        let (name, counts) = (&self.name, (self.buffers.len(), device.buffers.len()));
+        let mut buffers = self.buffers.iter().zip(&device.buffers).enumerate();
+        (self
+            .input
+            .difference(&device.input, &format!("{name}.input")))
+        .or_else(|| {
+            self.output
+                .difference(&device.output, &format!("{name}.output"))
+        })
+        .or_else(|| {
+            buffers.find_map(|(at, (host, device))| {
+                host.difference(device, &format!("{name}.buffer{at}"))
+            })
+        })
+        .or_else(|| {
+            (counts.0 != counts.1).then(|| {
+                format!(
+                    "`{name}` has {} buffers on the host and {} on the device",
+                    counts.0, counts.1
+                )
+            })
+        })
+    }
+}
+
+impl Manifest {
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut lines = text.lines();
+        fn value<T>(line: Option<&str>, key: &str, parse: impl Fn(&str) -> Option<T>) -> Result<T> {
+            let line = line.unwrap_or_default();
+            line.strip_prefix(key)
+                .and_then(|rest| parse(rest.trim()))
+                .ok_or_else(|| malformed(line))
+        }
+        let fixed = |text: &str| Layout::parse(text).filter(|layout| layout.size().is_some());
+        let shared = SHARED
+            .iter()
+            .map(|key| value(lines.next(), key, fixed))
+            .collect::<Result<_>>()?;
+        let scratch = value(lines.next(), "scratch", |bytes| bytes.parse().ok())?;
+        let mut operations: Vec<Signature> = Vec::new();
+        for line in lines {
+            let operation = value(Some(line), "", Signature::parse)?;
+            if operations
+                .iter()
+                .any(|earlier| earlier.name == operation.name)
+            {
+                let message = format!(
+                    "the program has two operations named `{}`: rename one",
+                    operation.name
+                );
+                return Err(Error::new(ErrorKind::InvalidProgram, message));
+            }
+            operations.push(operation);
+        }
+        Ok(Self {
+            shared,
+            scratch,
+            operations,
+        })
+    }
+
+    fn shared(&self, key: &str) -> &Layout {
+        &self.shared[SHARED
+            .iter()
+            .position(|name| *name == key)
+            .expect("callers name a shared type")]
+    }
+
+    /// The size of the program's `state`, `params`, `event` or `shard`.
+    pub fn size_of(&self, key: &str) -> usize {
+        self.shared(key).size().unwrap_or(0)
+    }
+
+    /// Checks that the program's `params` or `event` is a `T`.
+    pub fn check_type<T: Message>(&self, key: &str) -> Result<()> {
+        let text = describe(T::describe);
+        mismatch(
+            Layout::parse(&text)
+                .ok_or_else(|| malformed(&text))?
+                .difference(self.shared(key), key),
+        )
+    }
+
+    /// Checks that the device's program, `self`, has all that the host declares.
+    pub fn check(&self, host: &Self) -> Result<()> {
+        for key in SHARED {
+            mismatch(host.shared(key).difference(self.shared(key), key))?;
+        }
+        host.operations
+            .iter()
+            .try_for_each(|operation| self.find(operation).map(drop))
+    }
+
+    /// The number and the signature of `O`.
+    pub fn lookup<O: Operation>(&self) -> Result<(u16, &Signature)> {
+        // How it runs is the device's business, so any width will do.
+        let line = describe(|text| describe_operation::<O>(text, " thread stateless "));
+        self.find(&Signature::parse(&line).ok_or_else(|| malformed(&line))?)
+    }
+
+    fn find(&self, host: &Signature) -> Result<(u16, &Signature)> {
+        let Some((number, device)) = (0..=u16::MAX)
+            .zip(&self.operations)
+            .find(|(_, device)| device.name == host.name)
+        else {
+            let names: Vec<_> = self
+                .operations
+                .iter()
+                .map(|operation| operation.name.as_str())
+                .collect();
+            let message = format!(
+                "the program has no operation `{}`: add it, or use one of {}",
+                host.name,
+                names.join(", ")
+            );
+            return Err(Error::new(ErrorKind::UnknownOperation, message));
+        };
+        mismatch(host.difference(device)).map(|()| (number, device))
+    }
+}

@@ -1,0 +1,110 @@
+//! Stopping a lane and cancelling its requests, through words that a full ring cannot block.
+
+use warpmail_device::wire::{MAX_SLOTS, Residence, distance, release, tail_tag};
+
+use super::{Lane, Place};
+use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use crate::sync::fence;
+
+/// Why a lane will write no more replies that anybody waits for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum End {
+    /// The kernel has left, and started nothing from this request on.
+    Left(u32),
+    /// The GPU faulted, which ends every kernel.
+    Faulted,
+    /// The kernel has not left in time, and may still be running a handler.
+    Unconfirmed,
+}
+
+impl End {
+    /// Whether the device has certainly finished with every request's memory.
+    pub fn confirmed(self) -> bool {
+        self != Self::Unconfirmed
+    }
+
+    /// Whether a request that has no reply may have started.
+    pub fn may_have_run(self, place: Place) -> bool {
+        !matches!(self, Self::Left(cursor) if distance(cursor, place.seq as u32) as usize <= MAX_SLOTS)
+    }
+}
+
+impl Lane {
+    pub fn residence(&self) -> Residence {
+        Residence::unpack(self.board().residence.load(Acquire)) // E7
+    }
+
+    /// Lets no further request start.
+    pub fn stop(&self) {
+        self.board().control.stop.store(1, Relaxed);
+        // E6: either a lease that is arriving sees the stop, or `end` sees that lease.
+        fence(SeqCst);
+        self.stop_sent.store(true, Release);
+    }
+
+    /// Has `lease`, and those before it, leave after the running request.
+    pub fn retire(&self, lease: u32) {
+        self.board().control.retire.store(lease, Relaxed);
+    }
+
+    /// Ends the lane, unless it has ended.
+    pub fn end_with(&self, end: End) {
+        let word = match end {
+            End::Left(cursor) => u64::from(cursor) << 2 | 1,
+            End::Faulted => 2,
+            End::Unconfirmed => 3,
+        };
+        _ = self.end.compare_exchange(0, word, AcqRel, Acquire);
+    }
+
+    /// How the lane has ended, if it has. Any thread can find that out, so no waiter depends on
+    /// the keeper, which a foreign driver call can hold up.
+    pub fn end(&self) -> Option<End> {
+        if self.stop_sent.load(Acquire) && self.end.load(Relaxed) == 0 {
+            let residence = self.residence();
+            if !residence.resident {
+                self.end_with(End::Left(residence.cursor));
+            }
+        }
+        match self.end.load(Acquire) {
+            0 => None,
+            2 => Some(End::Faulted),
+            3 => Some(End::Unconfirmed),
+            word => Some(End::Left((word >> 2) as u32)),
+        }
+    }
+
+    /// Asks the device not to start the request, and its handler to give up.
+    pub fn cancel(&self, place: Place) {
+        if self.head_arrived(place) {
+            return;
+        }
+        let board = self.board();
+        board.cancelled[place.slot as usize].store(tail_tag(place.seq as u32), Relaxed);
+        self.cancel_until.fetch_max(place.seq + 1, AcqRel);
+        release(); // E8
+        // Only host threads change this word, so the update does not cross the bus.
+        _ = board.control.cancels.fetch_update(AcqRel, Acquire, |word| {
+            Some(
+                (word >> 32).wrapping_add(1) << 32
+                    | u64::from(self.cancel_until.load(Acquire) as u32),
+            )
+        });
+    }
+
+    /// Sets when [`Lane::expire`] cancels the request, as a [`stamp`](crate::sync::stamp).
+    pub fn set_deadline(&self, place: Place, deadline: u64) {
+        self.slot(place).deadline.store(deadline, Release);
+    }
+
+    /// Cancels the request if its deadline is before `now`.
+    pub fn expire(&self, place: Place, now: u64) {
+        let word = &self.slot(place).deadline;
+        let deadline = word.load(Acquire);
+        // The poller does not own the slot, so the deadline may be a later request's.
+        let due = deadline != 0 && deadline <= now && self.look(place.slot as usize).0 == place;
+        if due && word.compare_exchange(deadline, 0, AcqRel, Relaxed).is_ok() {
+            self.cancel(place);
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! Who owns a slot, and who is to be woken for it.
+
+use std::task::Waker;
+
+use super::Lane;
+use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sync::{AtomicU32, AtomicU64, Mutex};
+
+/// What a request's owner left behind, to be dropped when the device has finished with it.
+pub type Keepsake = Box<dyn Send>;
+
+/// An accepted request, on its lane. Its one owner must `release` or `abandon` it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Place {
+    pub(super) slot: u32,
+    pub(super) seq: u64,
+}
+
+/// The low bits of a slot's state. The rest is the sequence number of its latest request.
+pub(super) mod state {
+    pub const BITS: u32 = 3;
+    pub const MASK: u64 = (1 << BITS) - 1;
+    pub const FREE: u64 = 0;
+    /// A caller, a ticket or a reaper owns it.
+    pub const HELD: u64 = 1;
+    /// Nobody will collect the reply, so anybody may reap the slot once it has come.
+    pub const ABANDONED: u64 = 2;
+    /// The same, with a keepsake, whose `Drop` must not run during a turn.
+    pub const KEEPING: u64 = 3;
+}
+
+#[repr(align(128))]
+pub(super) struct Slot {
+    pub state: AtomicU64,
+    /// Only the slot's owner writes the counters, so they need no read-modify-write.
+    completed: AtomicU64,
+    failed: AtomicU64,
+    pub sent_at: AtomicU64,
+    /// When to cancel the request, or zero.
+    pub deadline: AtomicU64,
+    pub op: AtomicU32,
+    waker: Mutex<Option<Waker>>,
+    keepsake: Mutex<Option<Keepsake>>,
+}
+
+impl Slot {
+    pub fn new(first_seq: u64) -> Self {
+        Self {
+            state: AtomicU64::new(first_seq << state::BITS),
+            completed: AtomicU64::new(0),
+            failed: AtomicU64::new(0),
+            sent_at: AtomicU64::new(0),
+            deadline: AtomicU64::new(0),
+            op: AtomicU32::new(0),
+            waker: Mutex::new(None),
+            keepsake: Mutex::new(None),
+        }
+    }
+}
+
+impl Lane {
+    #[inline(always)]
+    pub(super) fn slot(&self, place: Place) -> &Slot {
+        &self.slots[place.slot as usize]
+    }
+
+    /// The slot's latest request, and its state.
+    #[inline(always)]
+    pub(super) fn look(&self, slot: usize) -> (Place, u64) {
+        let word = self.slots[slot].state.load(Acquire);
+        (
+            Place {
+                slot: slot as u32,
+                seq: word >> state::BITS,
+            },
+            word & state::MASK,
+        )
+    }
+
+    #[inline(always)]
+    pub(super) fn mark(&self, place: Place, state: u64) {
+        self.slot(place)
+            .state
+            .store(place.seq << state::BITS | state, Release);
+    }
+
+    /// Frees the slot of a request that has its whole reply, or whose lane has ended.
+    #[inline(always)]
+    pub fn release(&self, place: Place, succeeded: bool) {
+        let slot = self.slot(place);
+        let counter = if succeeded {
+            &slot.completed
+        } else {
+            &slot.failed
+        };
+        counter.store(counter.load(Relaxed) + 1, Relaxed);
+        self.mark(place, state::FREE);
+    }
+
+    /// Gives up the request. Its slot is reaped, and `keepsake` dropped, after its reply.
+    pub fn abandon(&self, place: Place, keepsake: Option<Keepsake>) {
+        let state = if keepsake.is_some() {
+            state::KEEPING
+        } else {
+            state::ABANDONED
+        };
+        if keepsake.is_some() {
+            *self.slot(place).keepsake.lock() = keepsake;
+        }
+        self.mark(place, state);
+        self.littered.store(true, Release);
+    }
+
+    /// Frees an abandoned slot if its request is over, and tells whether this thread did.
+    pub(super) fn reap(&self, place: Place, state: u64) -> bool {
+        // The end is read first, since a reply can come just before it (E7).
+        let (end, succeeded) = (self.end(), self.succeeded(place));
+        if succeeded.is_none() && end.is_none() {
+            return false;
+        }
+        let (slot, word) = (self.slot(place), |state| place.seq << state::BITS | state);
+        if slot
+            .state
+            .compare_exchange(word(state), word(state::HELD), AcqRel, Relaxed)
+            .is_err()
+        {
+            return false;
+        }
+        // If the kernel may still be running, the keepsake stays until the lane is dropped.
+        let safe = succeeded.is_some() || end.is_some_and(super::End::confirmed);
+        let keepsake = if state == state::KEEPING && safe {
+            slot.keepsake.lock().take()
+        } else {
+            None
+        };
+        self.release(place, succeeded == Some(true));
+        drop(keepsake);
+        true
+    }
+
+    /// Reaps every abandoned slot whose request is over.
+    pub fn sweep(&self) {
+        if !self.littered.load(Relaxed) || !self.littered.swap(false, AcqRel) {
+            return;
+        }
+        for (place, state) in (0..self.slots.len()).map(|slot| self.look(slot)) {
+            if state >= state::ABANDONED && !self.reap(place, state) {
+                self.littered.store(true, Release);
+            }
+        }
+    }
+
+    /// The slots that a new request could take.
+    pub fn free_slots(&self) -> usize {
+        self.sweep();
+        (0..self.slots.len())
+            .filter(|slot| self.look(*slot).1 == state::FREE)
+            .count()
+    }
+
+    /// Whether every slot holds a reply that waits for its owner.
+    pub fn jammed(&self) -> bool {
+        (0..self.slots.len())
+            .map(|slot| self.look(slot))
+            .all(|(place, state)| state == state::HELD && self.head_arrived(place))
+    }
+
+    /// Requests that succeeded, and requests that did not.
+    pub fn finished(&self) -> (u64, u64) {
+        let add = |(completed, failed), slot: &Slot| {
+            (
+                completed + slot.completed.load(Relaxed),
+                failed + slot.failed.load(Relaxed),
+            )
+        };
+        self.slots.iter().fold((0, 0), add)
+    }
+
+    /// Has the poller wake `waker` when the request is over, and cancel it at its deadline. The
+    /// caller then rings the poller's bell.
+    pub fn watch(&self, place: Place, waker: Option<&Waker>) {
+        // A waker's `clone` and `Drop` are the user's code, so neither runs under the lock.
+        let mut waker = waker.cloned();
+        let mut current = self.slot(place).waker.lock();
+        if waker.is_some() {
+            std::mem::swap(&mut *current, &mut waker);
+        }
+        self.watched[place.slot as usize / 64].fetch_or(1 << (place.slot % 64), AcqRel);
+        drop(current);
+    }
+
+    /// Undoes [`Lane::watch`]'s waker, for an owner that goes away.
+    pub fn forget_waker(&self, place: Place) {
+        let waker = self.slot(place).waker.lock().take();
+        drop(waker);
+    }
+
+    /// One pass of the poller over the watched slots, at time `now`. Returns how many it woke, and
+    /// how many are still watched.
+    pub fn attend(&self, now: u64) -> (usize, usize) {
+        let (mut woken, mut left) = (0, 0);
+        for (index, word) in self.watched.iter().enumerate() {
+            let mut bits = word.load(Acquire);
+            while bits != 0 {
+                let bit = bits.trailing_zeros();
+                bits &= bits - 1;
+                let (place, state) = self.look(index * 64 + bit as usize);
+                if state != state::FREE && !self.head_arrived(place) && self.end().is_none() {
+                    self.expire(place, now);
+                    left += 1;
+                    continue;
+                }
+                let mut current = self.slot(place).waker.lock();
+                // A later request in this slot may have asked to be watched meanwhile.
+                if self.look(place.slot as usize).0 != place {
+                    left += 1;
+                    continue;
+                }
+                word.fetch_and(!(1 << bit), AcqRel);
+                let waker = current.take();
+                drop(current);
+                waker.into_iter().for_each(Waker::wake);
+                woken += 1;
+            }
+        }
+        (woken, left)
+    }
+}

@@ -1,0 +1,114 @@
+//! Threads, locks and clocks, in one place so that the models can swap in loom's.
+
+use std::sync::atomic::{AtomicU32 as StdAtomicU32, Ordering::Relaxed};
+use std::sync::{Once, OnceLock};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+pub use parking_lot::{Condvar, Mutex};
+pub use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
+
+use crate::error::{Error, Result};
+
+/// Lets the thread that this one waits for make progress.
+pub fn snooze(backoff: &crossbeam::utils::Backoff) {
+    backoff.snooze();
+}
+
+/// Nanoseconds since the first call, plus one, so that zero can mean "never".
+pub fn stamp(time: Instant) -> u64 {
+    static START: OnceLock<Instant> = OnceLock::new();
+    let since = time.saturating_duration_since(*START.get_or_init(Instant::now));
+    u64::try_from(since.as_nanos())
+        .unwrap_or(u64::MAX)
+        .saturating_add(1)
+}
+
+/// The end of a wait of `timeout` from now, or `None` if that is beyond the clock's range.
+pub fn deadline(timeout: Duration) -> Option<Instant> {
+    Instant::now().checked_add(timeout)
+}
+
+/// Whether `deadline` has passed.
+pub fn passed(deadline: Option<Instant>) -> bool {
+    deadline.is_some_and(|deadline| Instant::now() >= deadline)
+}
+
+/// Waits for something that nobody announces, off the path of any request: yields at first, then
+/// naps. Returns whether it happened in time.
+pub fn poll_until(deadline: Option<Instant>, mut done: impl FnMut() -> bool) -> bool {
+    let start = Instant::now();
+    while !done() {
+        if passed(deadline) {
+            return false;
+        }
+        match start.elapsed() {
+            waited if waited < Duration::from_micros(500) => thread::yield_now(),
+            waited => thread::sleep((waited / 16).min(Duration::from_millis(5))),
+        }
+    }
+    true
+}
+
+/// Starts a thread named `warpmail-{role}`.
+pub fn spawn(role: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let builder = thread::Builder::new().name(format!("warpmail-{role}"));
+    builder
+        .spawn(body)
+        .map_err(|cause| Error::system("start a thread", &cause))
+}
+
+static FORKS: StdAtomicU32 = StdAtomicU32::new(0);
+
+/// Tells the process that made something from a child that inherited it, without a system call.
+#[derive(Clone, Copy, Debug)]
+pub struct Process(u32);
+
+impl Process {
+    pub fn current() -> Self {
+        static WATCH: Once = Once::new();
+        extern "C" fn in_child() {
+            FORKS.fetch_add(1, Relaxed);
+        }
+        // SAFETY: the handler only adds to an atomic, which is safe after a fork.
+        WATCH.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
+        Self(FORKS.load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub fn forked(self) -> bool {
+        FORKS.load(Relaxed) != self.0
+    }
+}
+
+/// Wakes one thread. A ring is kept until that thread waits, so none is lost, and ringing a bell
+/// whose thread is awake takes no lock.
+#[derive(Default)]
+pub struct Bell {
+    rung: AtomicBool,
+    lock: Mutex<()>,
+    sleeper: Condvar,
+}
+
+impl Bell {
+    pub fn ring(&self) {
+        if !self.rung.swap(true, Ordering::AcqRel) {
+            // The waiter holds the lock from its look at `rung` until it sleeps.
+            drop(self.lock.lock());
+            self.sleeper.notify_one();
+        }
+    }
+
+    /// Returns after a ring, or after `timeout`. It then sees all that came before the ring.
+    pub fn wait(&self, timeout: Option<Duration>) {
+        let mut guard = self.lock.lock();
+        if self.rung.swap(false, Ordering::AcqRel) {
+            return;
+        }
+        match timeout {
+            Some(timeout) => _ = self.sleeper.wait_for(&mut guard, timeout),
+            None => self.sleeper.wait(&mut guard),
+        }
+        self.rung.swap(false, Ordering::AcqRel);
+    }
+}

@@ -116,7 +116,7 @@ pub struct Gpu(Arc<Driver>);
 
 impl Gpu {
     /// Loads the driver and opens the GPU with this ordinal.
-    pub fn open(ordinal: u32) -> Result<Self> {
+    pub fn open(ordinal: usize) -> Result<Self> {
         // SAFETY: the driver's initialisers have no preconditions.
         let library = unsafe { Library::new("libcuda.so.1") }.context("no CUDA driver")?;
         // The driver starts threads of its own, so it must stay loaded.

@@ -10,9 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::Value;
 
-pub use plot::{curve, plot};
+pub use plot::plot;
 pub use row::Row;
-pub use text::histogram;
 
 /// The figures that a ratio is taken of, and the keys of those ratios.
 const COMPARED: [(&str, &str); 4] = [
@@ -105,6 +104,26 @@ impl Report {
     pub fn remark(&mut self, text: &str) {
         self.remarks += "\n";
         self.remarks += text;
+    }
+
+    /// Adds a histogram of each row's round trips below the tables.
+    pub fn add_histograms(&mut self) {
+        for row in &self.rows {
+            if let Some(latency) = &row.latency {
+                let pacing = row.get("pacing").and_then(Value::as_str).unwrap_or("all");
+                let bars = text::histogram(latency);
+                self.remarks += &format!("\n{}, {pacing}\n{bars}", row.name());
+            }
+        }
+    }
+
+    /// Adds the `curve` that [`plot`] draws to each row of round trips.
+    pub fn add_curves(&mut self) {
+        for row in &mut self.rows {
+            if let Some(curve) = row.latency.as_ref().map(plot::curve) {
+                row.set("curve", curve.into());
+            }
+        }
     }
 
     /// Divides each row named `over` by the row named `under` that has the same pacing, and the

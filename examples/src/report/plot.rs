@@ -38,7 +38,7 @@ struct Picture {
 
 /// Pairs of a percentile and its microseconds, for a row's `curve`. They go up to the 99.9th,
 /// and stop earlier where fewer than ten samples would lie beyond.
-pub fn curve(latency: &Latency) -> Vec<Vec<f64>> {
+pub(super) fn curve(latency: &Latency) -> Vec<Vec<f64>> {
     let beyond = (0..=24).map(|step| 10f64.powf(-f64::from(step) / 8.0));
     let beyond =
         beyond.take_while(|&share| share == 1.0 || share * latency.samples() as f64 >= 10.0);

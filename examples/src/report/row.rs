@@ -9,6 +9,7 @@ use crate::Latency;
 #[derive(Clone, Debug, Default)]
 pub struct Row {
     pub(super) fields: Vec<(&'static str, Value)>,
+    pub(super) latency: Option<Latency>,
 }
 
 impl Row {
@@ -24,7 +25,8 @@ impl Row {
     }
 
     /// Adds `samples`, `wrong`, `p50_us`, `p99_us`, `p999_us` and `max_us`.
-    pub fn with_latency(self, latency: &Latency) -> Self {
+    pub fn with_latency(mut self, latency: &Latency) -> Self {
+        self.latency = Some(latency.clone());
         self.with("samples", latency.samples())
             .with("wrong", latency.wrong())
             .with("p50_us", latency.percentile_us(50.0))

@@ -49,7 +49,7 @@ fn cell(value: &Value) -> String {
 }
 
 /// Draws every sample: in even bins up to the 99th percentile, then in bins that double.
-pub fn histogram(latency: &Latency) -> String {
+pub(super) fn histogram(latency: &Latency) -> String {
     let [least, p99, most] = [0.0, 99.0, 100.0].map(|percent| latency.percentile_us(percent));
     let step = ((p99 - least) / EVEN_BINS as f64).max(0.01);
     let mut ends: Vec<_> = (1..=EVEN_BINS).map(|n| least + step * n as f64).collect();

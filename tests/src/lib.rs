@@ -1,0 +1,60 @@
+//! What the tests share: the backend under test, deadlines, seeds and child processes.
+//!
+//! | Variable | Meaning |
+//! |---|---|
+//! | `WARPMAIL_TEST_BACKEND` | `cpu` (the default) or `cuda` |
+//! | `WARPMAIL_TEST_SEED` | Another seed for every random choice |
+
+mod child;
+mod guard;
+
+use std::env;
+use std::time::Duration;
+
+pub use child::{Rerun, in_child};
+pub use fastrand::Rng;
+pub use guard::{Deadline, deadline, deadline_after, eventually};
+use warpmail::{Backend, Builder, Runtime};
+
+/// A time limit that a working runtime never reaches, even on a busy machine.
+pub const LONG: Duration = Duration::from_secs(20);
+
+/// The backend under test.
+///
+/// # Panics
+/// If `WARPMAIL_TEST_BACKEND` names no backend, so that a typo cannot pass for a GPU run.
+pub fn backend() -> Backend {
+    match env::var("WARPMAIL_TEST_BACKEND").as_deref() {
+        Ok("cpu") | Err(env::VarError::NotPresent) => Backend::Cpu,
+        Ok("cuda") => Backend::Cuda,
+        other => panic!("WARPMAIL_TEST_BACKEND is {other:?}: set it to `cpu` or `cuda`"),
+    }
+}
+
+/// Whether the backend under test is a GPU.
+pub fn on_gpu() -> bool {
+    backend() == Backend::Cuda
+}
+
+/// The default settings, on the backend under test.
+pub fn builder() -> Builder {
+    Runtime::builder().backend(backend())
+}
+
+/// The seed of this run. It is printed, so a failed test shows it.
+///
+/// # Panics
+/// If `WARPMAIL_TEST_SEED` is not a number.
+pub fn seed() -> u64 {
+    let seed = env::var("WARPMAIL_TEST_SEED").map_or(0x5eed, |text| {
+        text.parse()
+            .unwrap_or_else(|_| panic!("WARPMAIL_TEST_SEED is {text:?}: set it to a whole number"))
+    });
+    println!("WARPMAIL_TEST_SEED={seed}");
+    seed
+}
+
+/// A generator that starts from [`seed`]. Give each thread a [`Rng::fork`] of it.
+pub fn rng() -> Rng {
+    Rng::with_seed(seed())
+}

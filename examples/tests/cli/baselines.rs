@@ -1,0 +1,43 @@
+//! The rows that only a GPU has.
+
+use crate::{figure, names, report_on};
+
+pub const ROWS: [&str; 7] = [
+    "word-pingpong",
+    "fenced-ring",
+    "field-by-field",
+    "launch-sync",
+    "launch-spin",
+    "graph-spin",
+    "copy-launch-copy",
+];
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_baseline_echoes_every_size() {
+    for bytes in [0, 7, 16385, 65536] {
+        let line = format!(
+            "compare --samples 50 --bytes {bytes} --rows {}",
+            ROWS.join(",")
+        );
+        assert_eq!(names(&report_on("cuda", &line)["rows"]), ROWS);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn compare_leaves_nothing_out() {
+    let report = report_on("cuda", "compare --samples 50 --rounds 1");
+    assert!(names(&report["left_out"]).is_empty());
+    assert!(names(&report["ratios"]).contains(&"user-cuda / mailbox"));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_bare_ring_streams_on_several_threads() {
+    let report = report_on(
+        "cuda",
+        "throughput --threads 3 --seconds 0.05 --rows raw-stream",
+    );
+    assert!(figure(&report, "raw-stream", "per_second") > 0.0);
+}

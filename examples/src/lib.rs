@@ -30,7 +30,7 @@ pub use latency::Latency;
 pub use machine::{Machine, cpu_time, resident_kib};
 pub use open_loop::{Load, Pipeline, STALL, open_loop};
 pub use options::{BackendChoice, Options, between, milliseconds, seconds};
-pub use payload::{Payload, words};
+pub use payload::{Payload, are_words, words};
 pub use pipeline::PingPipeline;
 pub use progress::Progress;
 pub use report::{Report, Row, plot};

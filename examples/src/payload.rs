@@ -18,6 +18,15 @@ pub fn words<const N: usize>(number: u64) -> [u64; N] {
     std::array::from_fn(|place| word(number, place))
 }
 
+/// Whether `reply` holds the words of request `number`. Unlike `==`, this stays in registers, which
+/// matters where the check is inside the timed region.
+#[inline]
+pub fn are_words<const N: usize>(reply: [u64; N], number: u64) -> bool {
+    (0..N).fold(0, |flipped, place| {
+        flipped | (reply[place] ^ word(number, place))
+    }) == 0
+}
+
 impl<const N: usize> Payload for [u64; N] {
     #[inline]
     fn fill(&mut self, number: u64) {
@@ -54,6 +63,16 @@ mod tests {
             Payload::fill(&mut before, number);
             Payload::fill(&mut after, number + 1);
             assert!(before.chunks(8).zip(after.chunks(8)).all(|(a, b)| a != b));
+        }
+    }
+
+    #[test]
+    fn one_wrong_bit_in_any_word_is_noticed() {
+        assert!(are_words(words::<6>(9), 9) && !are_words(words::<6>(9), 10));
+        for place in 0..6 {
+            let mut reply = words::<6>(9);
+            reply[place] ^= 1 << 63;
+            assert!(!are_words(reply, 9));
         }
     }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use warpmail::builtin::Ping;
 use warpmail::{Client, ErrorKind, Ticket};
 
-use crate::{Pipeline, words};
+use crate::{Pipeline, are_words, words};
 
 /// Checked [`Ping`]s in flight on one client.
 pub struct PingPipeline {
@@ -39,6 +39,6 @@ impl Pipeline for PingPipeline {
             return Ok(None);
         };
         self.tickets.pop_front();
-        Ok(Some(reply? == words(number)))
+        Ok(Some(are_words(reply?, number)))
     }
 }

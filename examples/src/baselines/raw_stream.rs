@@ -10,15 +10,12 @@ use anyhow::{Result, ensure};
 use super::Link;
 use super::layout::STOP;
 use crate::cuda::{Gpu, MappedMemory};
-use crate::{spin_for, words};
+use crate::{are_words, spin_for, words};
 
 const SLOTS: usize = 256;
 const CELLS_PER_SLOT: usize = 4;
 const CELLS: usize = SLOTS * CELLS_PER_SLOT;
 const THREADS_PER_BLOCK: usize = 256;
-
-/// A request: three words for each cell, whose fourth word is the lap.
-type Slot = [[u32; 3]; CELLS_PER_SLOT];
 
 /// A kernel that serves some number of bare rings, each of 256 slots of 48 bytes.
 pub struct RawStream {
@@ -87,7 +84,7 @@ impl RawRing<'_> {
                 unsafe {
                     if lap > first {
                         let reply = receive(replies.add(at), lap - 1)?;
-                        wrong += u64::from(reply != words(number - Self::LAP));
+                        wrong += u64::from(!are_words(reply, number - Self::LAP));
                     }
                     if lap <= last {
                         send(requests.add(at), words(number), lap);
@@ -100,17 +97,22 @@ impl RawRing<'_> {
     }
 }
 
+/// Each cell takes one of the first four words, a half of one of the last two, and the lap.
+///
 /// # Safety
 /// `slot` is a slot of the request ring.
 #[inline]
-unsafe fn send(slot: *mut Cell, request: [u64; 6], lap: u32) {
-    for (index, [a, b, c]) in bytemuck::cast::<_, Slot>(request).into_iter().enumerate() {
+unsafe fn send(slot: *mut Cell, [a, b, c, d, e, f]: [u64; 6], lap: u32) {
+    let put = |index, whole: u64, half: u64| {
+        // Built as an array, a cell goes through the stack and stalls on being reloaded.
+        let cell = u128::from(whole) | u128::from(half as u32) << 64 | u128::from(lap) << 96;
         // SAFETY: the caller vouches for the address. One vector store writes the whole cell.
-        unsafe {
-            slot.add(index)
-                .write_volatile(bytemuck::cast([a, b, c, lap]))
-        };
-    }
+        unsafe { slot.add(index).write_volatile(bytemuck::cast(cell)) };
+    };
+    put(0, a, e);
+    put(1, b, e >> 32);
+    put(2, c, f);
+    put(3, d, f >> 32);
 }
 
 /// # Safety
@@ -120,8 +122,10 @@ unsafe fn receive(slot: *const Cell, lap: u32) -> Result<[u64; 6]> {
     spin_for(|| {
         // SAFETY: the caller vouches for the address. One vector load reads a whole cell.
         let read = |index| bytemuck::cast(unsafe { slot.add(index).read_volatile() });
-        let cells: [[u32; 4]; CELLS_PER_SLOT] = std::array::from_fn(read);
-        let has_come = cells.iter().all(|cell| cell[3] == lap);
-        has_come.then(|| bytemuck::cast::<Slot, _>(cells.map(|[a, b, c, _]| [a, b, c])))
+        let cells: [[u64; 2]; CELLS_PER_SLOT] = std::array::from_fn(read);
+        let has_come = cells.iter().all(|cell| (cell[1] >> 32) as u32 == lap);
+        let [a, b, c, d] = cells;
+        let join = |low: u64, high: u64| u64::from(low as u32) | high << 32;
+        has_come.then(|| [a[0], b[0], c[0], d[0], join(a[1], b[1]), join(c[1], d[1])])
     })
 }

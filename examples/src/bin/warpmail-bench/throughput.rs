@@ -7,7 +7,7 @@ use warpmail::builtin::Ping;
 use warpmail::{Client, Program};
 use warpmail_examples::baselines::{RawRing, RawStream};
 use warpmail_examples::{Cores, Harness, NEEDS_GPU, Progress, Report, Row, STOP_LIMIT};
-use warpmail_examples::{between, seconds, words};
+use warpmail_examples::{are_words, between, seconds, words};
 
 use crate::mailbox::PING_BYTES;
 
@@ -117,7 +117,7 @@ pub fn stream(client: &Client<Ping>, first: u64, count: u64) -> Result<u64> {
     let mut right = 0;
     let requests = (first..first + count).map(words::<6>);
     for (reply, number) in client.stream(requests).zip(first..) {
-        right += u64::from(reply? == words(number));
+        right += u64::from(are_words(reply?, number));
     }
     Ok(count.abs_diff(right))
 }

@@ -16,6 +16,7 @@ pub struct Case<'a> {
     name: String,
     bytes: usize,
     threads: Option<usize>,
+    most_samples: u64,
     visit: Result<Visit<'a>, &'a str>,
 }
 
@@ -27,6 +28,7 @@ impl<'a> Case<'a> {
             name: name.to_owned(),
             bytes,
             threads: None,
+            most_samples: u64::MAX,
             visit: Ok(Box::new(visit)),
         }
     }
@@ -65,6 +67,12 @@ impl<'a> Case<'a> {
         if !condition {
             self.visit = Err(otherwise);
         }
+        self
+    }
+
+    /// Caps `--samples` for a case whose calls are slow.
+    pub fn at_most(mut self, samples: u64) -> Self {
+        self.most_samples = samples;
         self
     }
 
@@ -121,18 +129,21 @@ pub fn measure(harness: &Harness, report: &mut Report, cases: Vec<Case>) -> Resu
             Ok(_) => {}
         }
     }
-    let samples = harness.options().samples;
-    let rounds = harness.options().rounds.min(samples);
+    let options = harness.options();
+    let rounds = options.rounds.min(options.samples);
+    let samples = |case: &Case| options.samples.min(case.most_samples);
     let threads = |case: &Case| case.threads.unwrap_or(1);
     harness.cores(running.iter().map(|run| threads(run.0)).max().unwrap_or(1))?;
-    let timed: usize = running.iter().map(|run| threads(run.0)).sum();
-    let progress = Progress::new("measuring", 2 * samples * timed as u64);
+    let timed = running
+        .iter()
+        .map(|run| samples(run.0) * threads(run.0) as u64);
+    let progress = Progress::new("measuring", 2 * timed.sum::<u64>());
     for round in 0..rounds {
         running.retain_mut(|(case, visit, latencies)| {
             let visited = harness.cores(threads(case)).and_then(|cores| {
                 visit(&mut Timer {
                     cores,
-                    samples: (samples + round) / rounds,
+                    samples: (samples(case) + round) / rounds,
                     progress: &progress,
                     latencies,
                 })

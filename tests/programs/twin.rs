@@ -1,6 +1,8 @@
 //! One handler for each thing that handlers can do. `twin.cu` has the same in CUDA C++.
 
-use warpmail::{Block, Failure, Grid, In, In2d, Level, Out, Out2d, Reply, Rows, RowsMut, Shared, Spread, Thread};
+use warpmail::{
+    Block, Failure, Grid, In, In2d, Level, Out, Out2d, Reply, Rows, RowsMut, Shared, Spread, Thread,
+};
 
 warpmail::message! {
     pub struct Terms {
@@ -48,12 +50,18 @@ fn price(_: &mut Thread<Twin>, order: &Order, quote: &mut f32) -> Done {
 
 fn reverse(cx: &mut Thread<Twin>, words: &[u32], reply: Reply<u32>) -> Done {
     let out = cx.reply(reply, words.len())?;
-    out.iter_mut().zip(words.iter().rev()).for_each(|(to, from)| *to = *from);
+    out.iter_mut()
+        .zip(words.iter().rev())
+        .for_each(|(to, from)| *to = *from);
     Ok(())
 }
 
 fn count(cx: &mut Thread<Twin>, amount: &u64, out: &mut Tally, tally: &mut Tally) -> Done {
-    *tally = Tally { total: tally.total + amount, calls: tally.calls + 1, lane: cx.lane() as u32 };
+    *tally = Tally {
+        total: tally.total + amount,
+        calls: tally.calls + 1,
+        lane: cx.lane() as u32,
+    };
     *out = *tally;
     Ok(())
 }
@@ -70,11 +78,18 @@ fn pick(_: &mut Thread<Twin>, words: &[u32], out: &mut u32) -> Done {
 
 fn linger(cx: &mut Thread<Twin>, _: &(), _: &mut ()) -> Done {
     cx.emit(&Progress::default());
-    if (0..PATIENCE).any(|_| cx.should_stop()) { Err(Failure::INTERRUPTED) } else { Ok(()) }
+    if (0..PATIENCE).any(|_| cx.should_stop()) {
+        Err(Failure::INTERRUPTED)
+    } else {
+        Ok(())
+    }
 }
 
 fn tail(cx: &mut Block<Twin>, bytes: &[u8], reply: Reply<u8>) -> Done {
-    let skip = bytes.first().map_or(0, |&skip| usize::from(skip)).min(bytes.len());
+    let skip = bytes
+        .first()
+        .map_or(0, |&skip| usize::from(skip))
+        .min(bytes.len());
     cx.reply_with(reply, &bytes[skip..])
 }
 
@@ -83,16 +98,31 @@ fn zeros(cx: &mut Block<Twin>, count: &u64, reply: Reply<u16>) -> Done {
 }
 
 fn squares(cx: &mut Block<Twin>, count: &u32, mut out: Shared<[u32; 3000]>) -> Done {
-    cx.for_each(&mut out.part(|all| &all[..*count as usize]), |index, square| *square = (index * index) as u32);
+    cx.for_each(
+        &mut out.part(|all| &all[..*count as usize]),
+        |index, square| *square = (index * index) as u32,
+    );
     Ok(())
 }
 
 fn measure(cx: &mut Block<Twin>, values: &[i32], mut out: Shared<Extent>) -> Done {
     let extent = cx.reduce(
         0..values.len(),
-        Extent { sum: 0, least: i32::MAX, most: i32::MIN },
-        |index| Extent { sum: values[index].into(), least: values[index], most: values[index] },
-        |a, b| Extent { sum: a.sum + b.sum, least: a.least.min(b.least), most: a.most.max(b.most) },
+        Extent {
+            sum: 0,
+            least: i32::MAX,
+            most: i32::MIN,
+        },
+        |index| Extent {
+            sum: values[index].into(),
+            least: values[index],
+            most: values[index],
+        },
+        |a, b| Extent {
+            sum: a.sum + b.sum,
+            least: a.least.min(b.least),
+            most: a.most.max(b.most),
+        },
     );
     cx.once(&mut out, |out| *out = extent);
     Ok(())
@@ -102,7 +132,9 @@ fn rotate(cx: &mut Block<Twin>, words: &[u32], reply: Reply<u32>) -> Done {
     let mut kept = cx.scratch::<u32>(words.len())?;
     cx.for_each(&mut kept, |index, word| *word += words[index]);
     let mut out = cx.reply(reply, words.len())?;
-    cx.for_each(&mut out, |index, word| *word = kept[(index + 1) % kept.len()]);
+    cx.for_each(&mut out, |index, word| {
+        *word = kept[(index + 1) % kept.len()]
+    });
     Ok(())
 }
 
@@ -114,12 +146,19 @@ fn follow(cx: &mut Block<Twin>, words: &[u32], mut out: Shared<u32>) -> Done {
 
 fn linger_together(cx: &mut Block<Twin>, _: &(), _: Shared<()>) -> Done {
     cx.emit(&Progress::default());
-    if (0..PATIENCE).any(|_| cx.should_stop()) { Err(Failure::INTERRUPTED) } else { Ok(()) }
+    if (0..PATIENCE).any(|_| cx.should_stop()) {
+        Err(Failure::INTERRUPTED)
+    } else {
+        Ok(())
+    }
 }
 
 fn report(cx: &mut Block<Twin>, steps: &u32, _: Shared<()>) -> Done {
     (1..=*steps).for_each(|done| cx.emit(&Progress { done, of: *steps }));
-    cx.log(Level::Warn, format_args!("reported {steps} {}", -i64::from(*steps)));
+    cx.log(
+        Level::Warn,
+        format_args!("reported {steps} {}", -i64::from(*steps)),
+    );
     Ok(())
 }
 
@@ -128,7 +167,13 @@ fn axpy(cx: &mut Block<Twin>, a: &f32, _: Shared<()>, x: &[f32], mut y: Shared<[
     Ok(())
 }
 
-fn transpose(cx: &mut Block<Twin>, _: &(), _: Shared<()>, from: Rows<u16>, mut to: RowsMut<u16>) -> Done {
+fn transpose(
+    cx: &mut Block<Twin>,
+    _: &(),
+    _: Shared<()>,
+    from: Rows<u16>,
+    mut to: RowsMut<u16>,
+) -> Done {
     cx.for_each_2d(&mut to, |x, y, element| *element = from.row(x)[y]);
     Ok(())
 }

@@ -1,0 +1,5 @@
+// expect: or a field that is not listed
+#include <warpmail.cuh>
+
+struct Order { uint32_t id, count; };
+WARPMAIL_MESSAGE(Order, id);

@@ -208,8 +208,9 @@ impl Keeper {
             self.mailbox.leases.fetch_add(1, Relaxed);
         }
         self.announce(Health::Serving);
-        // Under CUDA_LAUNCH_BLOCKING a launch returns only when its lease is over.
-        Ok(Some(if self.engine.idle()? && due {
+        // The GPU can be empty by now: a foreign call may have held up either driver call, and
+        // under CUDA_LAUNCH_BLOCKING a launch returns only when its lease is over.
+        Ok(Some(if self.engine.idle()? {
             Duration::ZERO
         } else {
             tick

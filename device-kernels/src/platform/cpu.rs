@@ -73,6 +73,9 @@ pub fn relax() {
     std::thread::yield_now();
 }
 
+/// A thread keeps its core from one lease to the next.
+pub fn invite_successor() {}
+
 std::thread_local! {
     /// The block that this thread is standing in for, if any.
     pub static CURRENT: Cell<*const Block> = const { Cell::new(core::ptr::null()) };

@@ -113,6 +113,26 @@ pub fn has_grid() -> bool {
     value != 0
 }
 
+/// Lets the next lease queue for SMs, once every block has said so. The runtime turns the comment
+/// into an instruction where the GPU has it.
+#[inline(always)]
+pub fn invite_successor() {
+    // SAFETY: the successor waits in `await_predecessor` before it touches anything.
+    unsafe {
+        asm!(
+            "// sm_90: griddepcontrol.launch_dependents;",
+            options(nostack)
+        )
+    };
+}
+
+/// Waits until every block of the last lease has left, and its writes can be seen.
+#[inline(always)]
+pub fn await_predecessor() {
+    // SAFETY: it only delays this thread.
+    unsafe { asm!("// sm_90: griddepcontrol.wait;", options(nostack)) };
+}
+
 /// The index of this block.
 #[inline(always)]
 pub fn block() -> u32 {

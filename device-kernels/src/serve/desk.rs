@@ -221,6 +221,8 @@ pub struct Desk {
     pub panicked: AtomicU32,
     /// The round of the roll call that this lane last checked in to, plus one.
     pub checked_in: Var<u32>,
+    /// When this lane first answered the roll call, or zero.
+    pub answered_at: Var<u64>,
     /// The result of a search by the crew, and the largest value between searches.
     pub found: AtomicU32,
     /// The request of a batch that is running, where the CPU runs a batch one by one.

@@ -45,6 +45,10 @@ unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
     // SAFETY: this is a kernel of the serve loop, and the host keeps its memory until it has left.
     let desk = unsafe { platform::desk() };
     let follower = platform::has_grid() && platform::block() >= launch.lanes;
+    platform::await_predecessor();
+    if follower {
+        platform::invite_successor();
+    }
     if !platform::polls() && crew::thread() == 0 {
         // SAFETY: as above; the other threads wait at the barrier.
         unsafe { lease::furnish(desk, &launch, platform::block()) };

@@ -7,14 +7,25 @@
 //! out and a new round starts. Later rounds wait twice as long as the lease is overdue, so
 //! handlers that keep overlapping cannot hold the GPU, while one that never returns never checks
 //! in and so stalls no other lane.
+//!
+//! Shortly before the deadline each lane *invites* the successor, between two requests. That is
+//! then first in line when this lease frees its SMs, where a neighbour's block would otherwise
+//! take them.
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::desk::Desk;
-use crate::platform::{now_ns, relax};
+use crate::platform::{invite_successor, now_ns, relax};
 
 /// How long the first vote of a lease waits.
 const FIRST_PATIENCE_NS: u64 = 100_000;
+
+/// How long the GPU takes to put an invited successor in line.
+const NOTICE_NS: u64 = if cfg!(target_arch = "nvptx64") {
+    20_000
+} else {
+    0
+};
 
 /// Three counts of lanes, the round, and two flags.
 #[derive(Clone, Copy, PartialEq)]
@@ -75,6 +86,7 @@ impl Roll {
     /// cannot keep the others there.
     pub fn join(desk: &Desk) -> Self {
         desk.checked_in.set(0);
+        desk.answered_at.set(0);
         desk.common().rolls[(desk.plan().launch.lease as usize + 2) % 4].store(0, Relaxed);
         Self(Self::word(desk).fetch_add(Self::PRESENT, Relaxed) + Self::PRESENT)
     }
@@ -94,12 +106,37 @@ impl Roll {
     /// Whether the lane should stop between requests and call [`Roll::answer`].
     #[inline(always)]
     pub fn calls(self, desk: &Desk, now: u64) -> bool {
-        let overtime = self.0 & Self::OVERTIME != 0 || now >= desk.plan().deadline;
-        overtime && (self.agreed() || !self.has_me(desk) || self.complete())
+        let notice = if desk.answered_at.get() == 0 {
+            NOTICE_NS
+        } else {
+            0
+        };
+        self.overtime(desk, now + notice)
+            && (self.agreed() || !self.has_me(desk) || self.complete())
     }
 
-    /// Checks in and, if everyone has, votes. Returns whether the lanes agreed to leave.
-    pub fn answer(mut self, desk: &Desk) -> bool {
+    #[inline(always)]
+    fn overtime(self, desk: &Desk, now: u64) -> bool {
+        self.0 & Self::OVERTIME != 0 || now >= desk.plan().deadline
+    }
+
+    /// Takes the lane's next step towards leaving. Returns whether the lanes agreed to.
+    pub fn answer(self, desk: &Desk) -> bool {
+        let (now, retiring) = (now_ns(), desk.retiring.load(Relaxed) != 0);
+        if desk.answered_at.get() == 0 {
+            desk.answered_at.set(now);
+            invite_successor();
+        }
+        let agreed = (retiring || self.overtime(desk, now)) && self.vote(desk);
+        // After a handler that overran the deadline, the invitation has only just gone out.
+        while agreed && !retiring && now_ns() < desk.answered_at.get() + NOTICE_NS / 2 {
+            relax();
+        }
+        agreed
+    }
+
+    /// Checks in and, if everyone has, votes.
+    fn vote(mut self, desk: &Desk) -> bool {
         if !self.agreed() && !self.has_me(desk) {
             // The round cannot end before this lane has checked in, unless it joined late.
             self = self.update(desk, |roll| (roll.0 + Self::CHECKED_IN) | Self::OVERTIME);
@@ -113,7 +150,7 @@ impl Roll {
         let overdue = if round == 0 {
             0
         } else {
-            start.saturating_sub(desk.plan().deadline)
+            start.saturating_sub(desk.plan().deadline.min(desk.answered_at.get()))
         };
         let patience = FIRST_PATIENCE_NS * (1 + u64::from(round)) + 2 * overdue;
         self = self.update(desk, |roll| {

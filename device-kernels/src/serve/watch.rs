@@ -124,7 +124,8 @@ fn must_leave(desk: &Desk, orders: Orders, roll: Roll) -> bool {
     if !desk.claim.want() && !quitting {
         return false;
     }
-    if retiring || quitting {
+    // A pause goes by the roll call, so that one which a long handler defeats costs no other lane.
+    if quitting || desk.stopping.load(Relaxed) != 0 {
         roll.resign(desk);
     } else if !roll.answer(desk) {
         desk.claim.let_go();

@@ -11,6 +11,9 @@ const TICKS_PER_LOOK: u32 = 8;
 /// How long requests must have waited with no lease on the GPU to count as stalled.
 const STALL: Duration = Duration::from_millis(20);
 
+/// Longer than a grid's lease waits for SMs for all its blocks, which is no handler's fault.
+const GRID_MUSTER: Duration = Duration::from_millis(1100);
+
 /// What a lane was waiting for: a request, under a lease if one was resident.
 type Sight = (Place, Option<u32>);
 
@@ -60,10 +63,13 @@ fn examine(mailbox: &Mailbox, sights: &mut [Option<(Sight, Instant)>]) -> Option
             seen.filter(|(before, _)| *before == sight)
                 .unwrap_or((sight, now))
         });
+        let mut patience = mailbox.settings.stuck_after;
+        if index == mailbox.settings.lanes && mailbox.context.is_some() {
+            patience = patience.max(GRID_MUSTER);
+        }
         match *seen {
             Some(((place, Some(_)), since))
-                if now - since >= mailbox.settings.stuck_after
-                    && !matches!(trouble, Some(Health::Stuck { .. })) =>
+                if now - since >= patience && !matches!(trouble, Some(Health::Stuck { .. })) =>
             {
                 trouble = Some(Health::Stuck {
                     lane: index,

@@ -37,6 +37,14 @@ pub struct Target {
     pub grid: bool,
 }
 
+impl Target {
+    /// Whether the module may use what sm_90 added. Its leases then wait for their predecessors
+    /// themselves, and so may be launched early.
+    pub fn is_hopper(self) -> bool {
+        self.sm >= 90 && self.cuda >= (12, 7)
+    }
+}
+
 fn invalid(problem: &str) -> Error {
     let message = format!(
         "the program is not PTX for warpmail, as {problem}: build it with `warpmail-build`"
@@ -47,7 +55,7 @@ fn invalid(problem: &str) -> Error {
 pub fn splice(program: &str, target: Target) -> Result<String> {
     check_exports(program)?;
     // One-way fences spare an acquire the wait for earlier writes, and a release the loss of L1.
-    let one_way = target.sm >= 90 && target.cuda >= (12, 7);
+    let one_way = target.is_hopper();
     let program = raise(program, ".version ", if one_way { "8.6" } else { "8.4" })?;
     let program = raise(&program, ".target sm_", if one_way { "90" } else { "75" })?;
     let program = confine_barriers(&declare_services(&program)).replace("%ntid.y", "1");
@@ -193,7 +201,8 @@ fn serve_loop(grid: bool, one_way: bool) -> String {
     if one_way {
         text = text
             .replace("acq_rel.sys; // acquire", "acquire.sys;")
-            .replace("acq_rel.sys; // release", "release.sys;");
+            .replace("acq_rel.sys; // release", "release.sys;")
+            .replace("// sm_90: ", "");
     }
     text
 }

@@ -79,6 +79,10 @@ impl Builder {
         /// The SMs that lanes and the grid must leave free, because the driver's own fills and
         /// copies are kernels too. The default is 4.
         spare_sms: usize,
+        /// Whether to set SMs apart for the lanes and the grid, through green contexts. Only kernels
+        /// launched on [`Runtime::remaining_sms`] keep off them. The default is not to, and the CPU
+        /// backend ignores it.
+        reserve_sms: bool,
         /// Whether to start a program that needs many more than the 128 registers that a thread
         /// has, and so runs slowly. The default is to refuse it.
         allow_spills: bool,

@@ -58,7 +58,7 @@ mod builder;
 
 pub use builder::Builder;
 pub use client::{Call, Client, Events, Params, Stream, Submit, Ticket};
-pub use driver::DeviceInfo;
+pub use driver::{DeviceInfo, RemainingSms};
 pub use error::{Error, ErrorKind, Result};
 pub use keeper::Pause;
 pub use mailbox::{Health, LaneStats, Stats};

@@ -10,7 +10,7 @@ use warpmail_device::{Handlers, Operation};
 
 use crate::backend;
 use crate::client::{Client, Events, Params};
-use crate::driver::DeviceInfo;
+use crate::driver::{DeviceInfo, RemainingSms};
 use crate::error::{Error, ErrorKind, Result};
 use crate::keeper::{Desk, Keeper, Pause};
 use crate::mailbox::{self, Health, Mailbox, Stats};
@@ -160,6 +160,12 @@ impl Runtime {
     /// The GPU, or `None` on the CPU backend.
     pub fn device(&self) -> Option<&DeviceInfo> {
         self.mailbox.context.as_ref().map(|context| &context.info)
+    }
+
+    /// Where the application should run its other kernels. `None` without
+    /// [`reserve_sms`](crate::Builder::reserve_sms), and on the CPU backend.
+    pub fn remaining_sms(&self) -> Option<&RemainingSms> {
+        self.mailbox.remaining_sms.as_ref()
     }
 
     /// A snapshot of the counters. It waits for neither callers nor the device.

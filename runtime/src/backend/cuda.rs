@@ -11,7 +11,7 @@ use warpmail_device::wire::Launch;
 use super::{
     Engine, Loaded, Regions, device_bytes, initialiser_panicked, place_device_memory, plan,
 };
-use crate::driver::{Context, DeviceInfo, Function, Module, Shape, Stream};
+use crate::driver::{Context, DeviceInfo, Function, Module, Part, Shape, Stream, split};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Mapped, OnDevice};
 use crate::program::{Manifest, Program, Target};
@@ -27,6 +27,8 @@ const TOLERATED_SPILL_BYTES: usize = 512;
 struct Gpu {
     serve: Function,
     shape: Shape,
+    /// Where leases run instead of on the kernels' stream.
+    reserved: Option<Part>,
     _memory: OnDevice,
     kernels: Kernels,
 }
@@ -48,14 +50,18 @@ pub fn load(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, 
     check_residency(settings, &info)?;
     check_sms(settings, &info)?;
     let (major, minor) = info.compute_capability();
-    let ptx = program.module(Target {
+    let target = Target {
         sm: major * 10 + minor,
         cuda: info.driver_version(),
         grid: settings.grid_blocks > 0,
-    })?;
+    };
+    let ptx = program.module(target)?;
 
     let context = Context::retain(info)?;
     let _entered = context.enter()?;
+    let blocks = settings.lanes + settings.grid_blocks;
+    let parts = (settings.reserve_sms).then(|| split(&context, blocks, settings.spare_sms));
+    let (reserved, remaining_sms) = parts.transpose()?.unzip();
     let mut kernels = Kernels {
         module: Module::load(&context, &ptx)?,
         stream: Stream::urgent(&context)?,
@@ -69,11 +75,18 @@ pub fn load(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, 
         (Ok((serve, shape, loaded)), Some(memory)) => Ok((
             Box::new(Gpu {
                 serve,
-                shape,
+                shape: Shape {
+                    early: target.is_hopper() && std::env::var_os("WARPMAIL_LATE").is_none(),
+                    ..shape
+                },
+                reserved,
                 _memory: memory,
                 kernels,
             }),
-            loaded,
+            Loaded {
+                remaining_sms,
+                ..loaded
+            },
         )),
         (started, memory) => {
             // One more look, since the error may have been the look itself.
@@ -112,6 +125,7 @@ fn start(
         blocks: launch.blocks(),
         threads: (BLOCK_THREADS as u32, 2),
         shared_bytes,
+        early: false,
     };
     Ok((
         serve,
@@ -121,6 +135,7 @@ fn start(
             launch,
             manifest,
             context: Some(context),
+            remaining_sms: None,
         },
     ))
 }
@@ -224,6 +239,7 @@ impl Kernels {
             blocks,
             threads: (1, 1),
             shared_bytes: 0,
+            early: false,
         };
         // SAFETY: the caller's promise; `busy` keeps the memory if the kernel is not seen to end.
         unsafe {
@@ -289,19 +305,24 @@ impl Kernels {
     }
 }
 
+impl Gpu {
+    fn stream(&self) -> &Stream {
+        (self.reserved.as_ref()).map_or(&self.kernels.stream, |part| &part.stream)
+    }
+}
+
 impl Engine for Gpu {
     fn launch(&mut self, launch: &Launch) -> Result<()> {
         let (_entered, mut launch) = (self.kernels.context.enter()?, *launch);
         // SAFETY: that is the kernel's parameter, and the keeper keeps the memory until idle.
         unsafe {
-            self.kernels
-                .stream
+            self.stream()
                 .launch(self.serve, self.shape, &mut [argument(&mut launch)])
         }
     }
 
     fn idle(&mut self) -> Result<bool> {
         let _entered = self.kernels.context.enter()?;
-        self.kernels.stream.idle()
+        self.stream().idle()
     }
 }

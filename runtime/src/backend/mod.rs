@@ -8,7 +8,7 @@ use std::sync::Arc;
 use warpmail_device::abi::{BufferArg, EVENT_BYTES};
 use warpmail_device::wire::{BATCH_BYTES, Board, COPIES, Cell, Geometry, Launch, Sizes};
 
-use crate::driver::Context;
+use crate::driver::{Context, RemainingSms};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Mapped;
 use crate::program::{Manifest, Program, Width};
@@ -44,6 +44,7 @@ pub struct Loaded {
     pub manifest: Manifest,
     /// `None` on the CPU backend.
     pub context: Option<Arc<Context>>,
+    pub remaining_sms: Option<RemainingSms>,
 }
 
 /// Loads `program`. This may wait for the driver, so only the keeper calls it.

@@ -7,6 +7,8 @@ use std::sync::OnceLock;
 
 use libloading::Library;
 
+use super::partition::Resource;
+use super::stream::LaunchConfig;
 use crate::error::{Error, ErrorKind, Result};
 
 /// CUDA 12.4, which came with driver 550, is the first with atomic 16-byte accesses in PTX.
@@ -74,7 +76,13 @@ table! {
     fn cuStreamCreateWithPriority(*mut Handle, c_uint, c_int);
     fn cuStreamDestroy_v2(Handle);
     fn cuStreamQuery(Handle);
-    fn cuLaunchKernel(Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void, *mut *mut c_void);
+    fn cuLaunchKernelEx(*const LaunchConfig, Handle, *mut *mut c_void, *mut *mut c_void);
+    fn cuDeviceGetDevResource(c_int, *mut Resource, c_uint);
+    fn cuDevSmResourceSplitByCount(*mut Resource, *mut c_uint, *const Resource, *mut Resource, c_uint, c_uint);
+    fn cuDevResourceGenerateDesc(*mut Handle, *mut Resource, c_uint);
+    fn cuGreenCtxCreate(*mut Handle, Handle, c_int, c_uint);
+    fn cuGreenCtxDestroy(Handle);
+    fn cuCtxFromGreenCtx(*mut Handle, Handle);
     fn cuMemHostAlloc(*mut *mut c_void, usize, c_uint);
     fn cuMemHostGetDevicePointer_v2(*mut u64, *mut c_void, c_uint);
     fn cuMemFreeHost(*mut c_void);

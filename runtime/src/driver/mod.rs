@@ -4,6 +4,7 @@ mod api;
 mod context;
 mod info;
 mod module;
+mod partition;
 mod stream;
 
 pub(crate) use api::call;
@@ -11,4 +12,5 @@ pub use api::is_fault;
 pub use context::Context;
 pub use info::DeviceInfo;
 pub use module::{Function, Module};
+pub use partition::{Part, RemainingSms, split};
 pub use stream::{Shape, Stream};

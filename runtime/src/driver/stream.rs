@@ -1,6 +1,6 @@
 //! A stream that does not synchronise with the default one.
 
-use std::ffi::{c_uint, c_void};
+use std::ffi::{c_int, c_uint, c_void};
 use std::ptr;
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use super::{Context, Function};
 use crate::error::Result;
 
 const NON_BLOCKING: c_uint = 1;
+const PROGRAMMATIC_STREAM_SERIALIZATION: u64 = 6;
 
 /// The size of a launch.
 #[derive(Clone, Copy)]
@@ -16,6 +17,20 @@ pub struct Shape {
     pub blocks: u32,
     pub threads: (u32, u32),
     pub shared_bytes: u32,
+    /// The kernel may get its SMs while the one before it still runs, and waits for that itself.
+    pub early: bool,
+}
+
+/// A `CUlaunchConfig`.
+#[repr(C)]
+pub struct LaunchConfig {
+    blocks: [c_uint; 3],
+    threads: [c_uint; 3],
+    shared_bytes: c_uint,
+    stream: Handle,
+    /// Each `CUlaunchAttribute` is a padded number and a value of 64 bytes.
+    attributes: *const [u64; 9],
+    attribute_count: c_uint,
 }
 
 /// The calls here need the stream's context to be current.
@@ -27,18 +42,31 @@ pub struct Stream {
 impl Stream {
     /// A stream of the highest priority, whose blocks are first in line for a free SM.
     pub fn urgent(context: &Arc<Context>) -> Result<Self> {
-        let (mut least, mut greatest, mut handle) = (0, 0, Handle::NULL);
-        // SAFETY: they write two integers and one handle.
+        let (mut least, mut greatest) = (0, 0);
+        // SAFETY: it writes two integers.
         unsafe {
             call!(
                 context.api,
                 cuCtxGetStreamPriorityRange(&mut least, &mut greatest)
-            )?;
+            )
+        }?;
+        Self::with_priority(context, greatest)
+    }
+
+    /// A stream of the default priority.
+    pub fn ordinary(context: &Arc<Context>) -> Result<Self> {
+        Self::with_priority(context, 0)
+    }
+
+    fn with_priority(context: &Arc<Context>, priority: c_int) -> Result<Self> {
+        let mut handle = Handle::NULL;
+        // SAFETY: it writes one handle.
+        unsafe {
             call!(
                 context.api,
-                cuStreamCreateWithPriority(&mut handle, NON_BLOCKING, greatest)
-            )?;
-        }
+                cuStreamCreateWithPriority(&mut handle, NON_BLOCKING, priority)
+            )
+        }?;
         Ok(Self {
             context: context.clone(),
             handle,
@@ -56,28 +84,21 @@ impl Stream {
         shape: Shape,
         arguments: &mut [*mut c_void],
     ) -> Result<()> {
-        let Shape {
-            blocks,
-            threads: (x, y),
-            shared_bytes,
-        } = shape;
+        let early = [PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0, 0, 0, 0, 0, 0];
+        let config = LaunchConfig {
+            blocks: [shape.blocks, 1, 1],
+            threads: [shape.threads.0, shape.threads.1, 1],
+            shared_bytes: shape.shared_bytes,
+            stream: self.handle,
+            attributes: &early,
+            attribute_count: shape.early.into(),
+        };
+        let arguments = arguments.as_mut_ptr();
         // SAFETY: the caller's promise. The driver copies the arguments before it returns.
         unsafe {
             call!(
                 self.context.api,
-                cuLaunchKernel(
-                    kernel.0,
-                    blocks,
-                    1,
-                    1,
-                    x,
-                    y,
-                    1,
-                    shared_bytes,
-                    self.handle,
-                    arguments.as_mut_ptr(),
-                    ptr::null_mut()
-                )
+                cuLaunchKernelEx(&config, kernel.0, arguments, ptr::null_mut())
             )
         }
     }

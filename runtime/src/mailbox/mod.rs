@@ -19,7 +19,7 @@ pub use stats::{Health, LaneStats, Stats};
 use warpmail_device::wire::{Board, Residence, Ring};
 
 use crate::backend::{Loaded, Regions};
-use crate::driver::Context;
+use crate::driver::{Context, RemainingSms};
 use crate::error::{Error, ErrorKind};
 use crate::program::Manifest;
 use crate::ring::{End, Lane, ParamStore, Parts, Place};
@@ -37,6 +37,7 @@ pub struct Mailbox {
     pub manifest: Manifest,
     /// `None` on the CPU backend.
     pub context: Option<Arc<Context>>,
+    pub remaining_sms: Option<RemainingSms>,
     pub params: Arc<ParamStore>,
     pub events: events::Queue,
     pub keeper: Arc<Bell>,
@@ -64,6 +65,7 @@ impl Mailbox {
             launch,
             manifest,
             context,
+            remaining_sms,
         } = loaded;
         let (keeper, params) = (Arc::<Bell>::default(), Arc::<ParamStore>::default());
         // SAFETY: the regions are new, have that many lanes, and are freed after the last use.
@@ -96,6 +98,7 @@ impl Mailbox {
             settings,
             manifest,
             context,
+            remaining_sms,
             params,
             keeper,
             poller: Bell::default(),
@@ -197,9 +200,9 @@ impl Drop for Mailbox {
         }
         // SAFETY: this is the field's last use, and dropping a lane touches no ring.
         let regions = unsafe { ManuallyDrop::take(&mut self.regions) };
-        let context = self.context.take();
+        let (context, sms) = (self.context.take(), self.remaining_sms.take());
         if context.is_some()
-            && let Ok(thread) = spawn("free", move || drop((regions, context)))
+            && let Ok(thread) = spawn("free", move || drop((regions, sms, context)))
             && poll_until(deadline(FREE_PATIENCE), || thread.is_finished())
         {
             _ = thread.join();

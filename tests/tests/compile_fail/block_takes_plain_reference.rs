@@ -1,0 +1,14 @@
+//! Asking for `&mut` instead of `Shared` must not be a way around the rules.
+use warpmail::{Block, Failure, Shared};
+
+fn run(_: &mut Block<Racy>, _: &(), _: Shared<[u32; 4]>, state: &mut u32) -> Result<(), Failure> {
+    *state += 1;
+    Ok(())
+}
+
+warpmail::program! {
+    pub struct Racy { state: u32, }
+    block Run(()) -> [u32; 4] = run, stateful;
+}
+
+fn main() {}

@@ -114,6 +114,21 @@ impl Stream {
         .map(Self)
     }
 
+    /// A stream that someone else owns.
+    ///
+    /// # Safety
+    /// `handle` is a stream of this GPU that outlives the result.
+    pub unsafe fn borrowed(gpu: &Gpu, handle: Handle) -> Self {
+        extern "C" fn keep(_: Handle) -> super::Code {
+            0
+        }
+        Self(Owned {
+            gpu: gpu.clone(),
+            handle,
+            destroy: keep,
+        })
+    }
+
     /// The `CUstream`.
     pub fn handle(&self) -> Handle {
         self.0.handle

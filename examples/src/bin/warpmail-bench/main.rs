@@ -7,9 +7,11 @@ mod lifecycle;
 mod load;
 mod mailbox;
 mod memory;
+mod neighbours;
 mod ping;
 mod plot;
 mod programs;
+mod soak;
 mod sweep;
 mod threads;
 mod throughput;
@@ -58,6 +60,10 @@ enum Command {
     Lifecycle(lifecycle::Args),
     /// Whether the process grows as calls go by
     Memory(memory::Args),
+    /// What other CUDA code in the process and the mailbox cost each other
+    Neighbours(neighbours::Args),
+    /// Checked traffic of every size and verb, with pauses and foreign calls
+    Soak(soak::Args),
     /// What this machine supports, and what will hurt latency
     Info,
     /// Draw the saved JSON of compare or sweep
@@ -89,6 +95,8 @@ fn run(cli: Cli) -> Result<()> {
         Command::Handlers => Harness::run("handlers", options, handlers::run),
         Command::Lifecycle(args) => Harness::run("lifecycle", options, |h, r| args.run(h, r)),
         Command::Memory(args) => Harness::run("memory", options, |h, r| args.run(h, r)),
+        Command::Neighbours(args) => Harness::run("neighbours", options, |h, r| args.run(h, r)),
+        Command::Soak(args) => Harness::run("soak", options, |h, r| args.run(h, r)),
         Command::Info => Harness::run("info", options, info::run),
         Command::Plot(args) => args.run(),
     }

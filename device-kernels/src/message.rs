@@ -23,6 +23,9 @@ pub trait Message: Pod + Send + Sync + Described {}
 /// # Safety
 /// `describe` must give the type's true layout, and its alignment must be at most 16.
 pub unsafe trait Described {
+    /// Whether it is a built-in number, whose `+` cannot panic on the GPU.
+    const NUMBER: bool = false;
+
     /// Writes the type in the manifest's grammar.
     fn describe(text: &mut Text);
 }
@@ -95,6 +98,8 @@ macro_rules! scalars {
         unsafe impl Pod for $ty {}
         // SAFETY: the manifest's grammar defines these names.
         unsafe impl Described for $ty {
+            const NUMBER: bool = true;
+
             fn describe(text: &mut Text) {
                 text.str($name);
             }

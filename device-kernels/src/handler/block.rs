@@ -180,7 +180,7 @@ impl<'a, P: Handlers> Block<'a, P> {
     #[inline(always)]
     pub fn should_stop(&mut self) -> bool {
         let mine = u32::from(crew::thread() == 0 && self.thread.should_stop());
-        let stop = self.combine(mine, |a, b| a | b) != 0;
+        let stop = self.combine(mine, |a, b| a | b, false) != 0;
         if !self.replicated {
             return stop;
         }

@@ -195,19 +195,35 @@ impl<P: Handlers> Grid<'_, P> {
         term: impl Fn(usize) -> T + Sync,
         combine: impl Fn(T, T) -> T + Sync,
     ) -> Result<T, Failure> {
+        self.fold_across(range, identity, term, combine, true)
+    }
+
+    #[inline(always)]
+    fn fold_across<T: Message>(
+        &mut self,
+        range: Range<usize>,
+        identity: T,
+        term: impl Fn(usize) -> T + Sync,
+        combine: impl Fn(T, T) -> T + Sync,
+        may_panic: bool,
+    ) -> Result<T, Failure> {
         let (blocks, used) = (self.blocks(), self.0.used);
         let share = range.len().div_ceil(blocks);
         let mut partials = self.0.scratch::<T>(blocks)?;
         let result = self.gather(&mut partials, |block, rank, _, mut part| {
             let [from, to] = [rank, rank + 1]
                 .map(|rank| range.start + share.saturating_mul(rank).min(range.len()));
-            let value = block.reduce(from..to, identity, &term, &combine);
+            let value = block.fold(from..to, identity, &term, &combine, may_panic);
             block.for_each(&mut part, |_, element| *element = value);
             Ok(())
         });
-        let total = self
-            .0
-            .reduce(0..blocks, identity, |rank| partials[rank], &combine);
+        let total = self.0.fold(
+            0..blocks,
+            identity,
+            |rank| partials[rank],
+            &combine,
+            may_panic,
+        );
         self.0.used = used;
         result.map(|()| total)
     }
@@ -222,6 +238,6 @@ impl<P: Handlers> Grid<'_, P> {
         range: Range<usize>,
         term: impl Fn(usize) -> T + Sync,
     ) -> Result<T, Failure> {
-        self.reduce_across(range, zeroed(), term, T::add)
+        self.fold_across(range, zeroed(), term, T::add, !T::NUMBER)
     }
 }

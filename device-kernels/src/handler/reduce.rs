@@ -18,8 +18,11 @@ const WARPS: usize = crew::THREADS / WARP;
 const ROWS: usize = 8;
 
 /// Combines the values of a warp. Thread 0's result is the one to use.
+///
+/// A thread that panics waits at a barrier and would never reach the next shuffle, so if `combine`
+/// `may_panic`, a barrier follows each step.
 #[inline(always)]
-fn across_warp<T: Message>(mut value: T, combine: &impl Fn(T, T) -> T) -> T {
+fn across_warp<T: Message>(mut value: T, combine: &impl Fn(T, T) -> T, may_panic: bool) -> T {
     const {
         assert!(
             size_of::<T>() <= PARTIAL_BYTES,
@@ -43,6 +46,9 @@ fn across_warp<T: Message>(mut value: T, combine: &impl Fn(T, T) -> T) -> T {
             }
             value = combine(value, bits.value);
         }
+        if may_panic {
+            sync();
+        }
     }
     value
 }
@@ -50,8 +56,13 @@ fn across_warp<T: Message>(mut value: T, combine: &impl Fn(T, T) -> T) -> T {
 impl<P: Handlers> Block<'_, P> {
     /// Combines one value from each thread, and gives all the same result.
     #[inline(always)]
-    pub(super) fn combine<T: Message>(&mut self, mine: T, combine: impl Fn(T, T) -> T) -> T {
-        let mine = across_warp(mine, &combine);
+    pub(super) fn combine<T: Message>(
+        &mut self,
+        mine: T,
+        combine: impl Fn(T, T) -> T,
+        may_panic: bool,
+    ) -> T {
+        let mine = across_warp(mine, &combine, may_panic);
         // SAFETY: the area has room for a value from each warp, and barriers part its writes from
         // its reads.
         unsafe {
@@ -67,8 +78,7 @@ impl<P: Handlers> Block<'_, P> {
     }
 
     /// Combines `term(index)` over `range`, in parallel and in no fixed order. `identity` must
-    /// change nothing when combined, and `combine` must not panic. A value can have at most 32
-    /// bytes.
+    /// change nothing when combined. A value can have at most 32 bytes.
     #[inline(always)]
     pub fn reduce<T: Message>(
         &mut self,
@@ -77,6 +87,19 @@ impl<P: Handlers> Block<'_, P> {
         term: impl Fn(usize) -> T + Sync,
         combine: impl Fn(T, T) -> T + Sync,
     ) -> T {
+        self.fold(range, identity, term, combine, true)
+    }
+
+    /// [`Block::reduce`], which is a few barriers shorter unless `combine` `may_panic`.
+    #[inline(always)]
+    pub(super) fn fold<T: Message>(
+        &mut self,
+        range: Range<usize>,
+        identity: T,
+        term: impl Fn(usize) -> T,
+        combine: impl Fn(T, T) -> T,
+        may_panic: bool,
+    ) -> T {
         let (mut mine, mut offset) = (identity, crew::thread());
         while offset < range.len() {
             mine = combine(mine, term(range.start + offset));
@@ -84,7 +107,7 @@ impl<P: Handlers> Block<'_, P> {
         }
         // A thread that panicked in `term` waits at a barrier, and would never reach a shuffle.
         sync();
-        self.combine(mine, combine)
+        self.combine(mine, combine, may_panic)
     }
 
     /// The sum of `term(index)` over `range`. Floats round differently on the two backends.
@@ -94,7 +117,7 @@ impl<P: Handlers> Block<'_, P> {
         range: Range<usize>,
         term: impl Fn(usize) -> T + Sync,
     ) -> T {
-        self.reduce(range, zeroed(), term, T::add)
+        self.fold(range, zeroed(), term, T::add, !T::NUMBER)
     }
 
     /// Sets each element of `out` to the sum of `term` over one row of `matrix`, paired with
@@ -140,7 +163,7 @@ impl<P: Handlers> Block<'_, P> {
             // Before the shuffles, as in `reduce`, and before the first write to `out`.
             sync();
             for (step, sum) in sums
-                .map(|sum| across_warp(sum, &T::add))
+                .map(|sum| across_warp(sum, &T::add, !T::NUMBER))
                 .into_iter()
                 .enumerate()
             {

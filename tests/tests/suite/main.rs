@@ -1,10 +1,21 @@
 //! Clients, the runtime's life and Rust handlers, on the backend that `WARPMAIL_TEST_BACKEND` names.
 
 mod back_pressure;
+mod blocks;
+mod footprint;
+mod grids;
+mod interruptions;
 mod lanes;
 mod lifecycle;
+mod panics;
+mod programs;
+mod properties;
+mod reports;
 mod round_trips;
 mod settings;
+mod storm;
 mod support;
+mod tasks;
+mod threads;
 mod tickets;
 mod verbs;

@@ -1,16 +1,32 @@
 //! Short forms of what most tests do.
 
 use std::fmt::Debug;
+use std::sync::OnceLock;
 use std::thread;
 
 use warpmail::builtin::Mix;
 use warpmail::{Builder, Client, Error, ErrorKind, Program, Result, Runtime, Ticket};
-use warpmail_tests::eventually;
+use warpmail_tests::{LONG, eventually, on_gpu};
+
+/// Starts `program`.
+#[track_caller]
+pub fn start_program(builder: Builder, program: Program) -> Runtime {
+    // A stopped runtime keeps the CUDA context, which takes far longer to make than most tests.
+    static CONTEXT: OnceLock<Runtime> = OnceLock::new();
+    if on_gpu() {
+        CONTEXT.get_or_init(|| {
+            let runtime = Runtime::builder().start(Program::builtin()).unwrap();
+            runtime.shutdown(LONG).unwrap();
+            runtime
+        });
+    }
+    builder.start(program).unwrap()
+}
 
 /// Starts the built-in program.
 #[track_caller]
 pub fn start(builder: Builder) -> Runtime {
-    builder.start(Program::builtin()).unwrap()
+    start_program(builder, Program::builtin())
 }
 
 /// The built-in program, with a client for its hash.

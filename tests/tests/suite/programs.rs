@@ -1,0 +1,65 @@
+//! The suite's own programs, with their committed PTX.
+#![allow(
+    clippy::duplicate_mod,
+    reason = "each program is compiled alone for the GPU, so each has the clock"
+)]
+
+use std::fmt::Debug;
+
+use warpmail::{Builder, ErrorKind, Program, Result, Runtime};
+
+use crate::support::{may_have_run, start_program};
+
+#[path = "../../programs/suite/narrow.rs"]
+pub mod narrow;
+#[path = "../../programs/suite/unready.rs"]
+mod unready;
+#[path = "../../programs/suite/whole.rs"]
+pub mod whole;
+#[path = "../../programs/suite/wide.rs"]
+pub mod wide;
+
+/// A program, and the text that it was compiled from.
+pub struct Source {
+    file: &'static str,
+    text: &'static str,
+    pub program: fn() -> Program,
+}
+
+macro_rules! sources {
+    ($($name:ident = $stem:ident::$program:ident;)*) => {$(
+        pub const $name: Source = Source {
+            file: concat!(stringify!($stem), ".rs"),
+            text: include_str!(concat!("../../programs/suite/", stringify!($stem), ".rs")),
+            program: || {
+                let ptx = include_str!(concat!("../../ptx/", stringify!($stem), ".ptx"));
+                // SAFETY: `cargo ptx` compiled it from that module.
+                unsafe { Program::from_ptx::<$stem::$program>(ptx) }
+            },
+        };
+    )*};
+}
+
+sources! {
+    NARROW = narrow::Narrow;
+    WIDE = wide::Wide;
+    WHOLE = whole::Whole;
+    UNREADY = unready::Unready;
+}
+
+impl Source {
+    #[track_caller]
+    pub fn start(&self, builder: Builder) -> Runtime {
+        start_program(builder, (self.program)())
+    }
+
+    /// Expects a panic on the line that the program marks as `site`.
+    #[track_caller]
+    pub fn panicked<T: Debug>(&self, result: Result<T>, site: &str) {
+        let mark = format!("// site: {site}");
+        let index = self.text.lines().position(|line| line.ends_with(&mark));
+        let place = format!("{}:{}", self.file, index.unwrap() + 1);
+        let error = may_have_run(result, ErrorKind::Panicked).to_string();
+        assert!(error.ends_with(&place), "not at {place}: {error}");
+    }
+}

@@ -117,6 +117,9 @@ impl Rustc {
         command
             .args(["--crate-name", name])
             .args(cfgs.iter().map(|cfg| format!("--cfg={cfg}")));
+        // This pass copies a barrier or a shuffle into both arms of a branch, where the warp that
+        // should meet at it stays split and runs several times slower.
+        command.arg("-Zmir-enable-passes=-JumpThreading");
         if let Ok(here) = env::current_dir() {
             command.arg(remap(&here, ""));
         }

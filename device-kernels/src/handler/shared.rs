@@ -132,13 +132,12 @@ pub(super) fn output(bytes: usize) -> Result<*mut u8, Failure> {
 #[inline(always)]
 pub(super) fn on_chip(place: *mut u8) -> *mut u8 {
     // SAFETY: callers pass only addresses that `abi.rs` documents as shared memory.
-    aligned(unsafe { crate::platform::in_shared(place) })
+    unsafe { crate::platform::in_shared(place) }
 }
 
-/// Tells the compiler what the serve loop promises, so that it uses wide accesses.
+/// Shows the compiler that an address is aligned to 16, as `abi.rs` promises, so that it uses wide
+/// accesses.
 #[inline(always)]
 pub(super) fn aligned(place: *mut u8) -> *mut u8 {
-    // SAFETY: callers pass only addresses that `abi.rs` documents as aligned to 16.
-    unsafe { core::hint::assert_unchecked(place.addr().is_multiple_of(16)) };
-    place
+    place.map_addr(|address| address & !15)
 }

@@ -66,6 +66,12 @@ pub unsafe fn in_shared(address: *mut u8) -> *mut u8 {
     address
 }
 
+pub fn opaque(value: u32) -> u32 {
+    value
+}
+
+pub fn fence_block() {}
+
 pub fn relax() {
     #[cfg(loom)]
     loom::thread::yield_now();
@@ -103,6 +109,8 @@ pub unsafe fn run_thread(op: u32, input: *const u8, len: u32, output: *mut u8) -
     unsafe { current().run(false, op, input, len, output) }
 }
 
+pub use run_thread as run_express;
+
 pub unsafe fn run_block(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64 {
     // SAFETY: the caller keeps the contract of `abi::Run`.
     unsafe { current().run(true, op, input, len, output) }
@@ -115,6 +123,10 @@ pub mod crew {
         0
     }
 
+    pub fn first() -> bool {
+        true
+    }
+
     pub fn sync() {}
 
     pub fn any(vote: bool) -> bool {
@@ -125,13 +137,26 @@ pub mod crew {
 }
 
 pub mod warp {
+    use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
     /// There are no other threads to swap with.
     pub fn swap(value: u32, _: u32) -> u32 {
         value
     }
 
-    pub fn once(body: impl FnOnce() -> u32) -> u32 {
-        body()
+    pub fn uniform(value: u32) -> u32 {
+        value
+    }
+
+    pub fn sync() {}
+
+    pub fn first(body: impl FnOnce()) {
+        body();
+    }
+
+    pub fn compare_exchange(word: &AtomicU32, expected: u32, new: u32) -> u32 {
+        word.compare_exchange(expected, new, Relaxed, Relaxed)
+            .unwrap_or_else(|old| old)
     }
 
     pub struct Each<T>([T; 32]);
@@ -153,6 +178,11 @@ pub mod warp {
                 .iter()
                 .enumerate()
                 .all(|(lane, value)| test(lane, value))
+        }
+
+        #[inline(always)]
+        pub fn visit_with<U>(&self, other: &Each<U>, body: impl Fn(usize, &T, &U)) {
+            self.visit(|lane, value| body(lane, value, &other.0[lane]));
         }
 
         #[inline(always)]

@@ -65,6 +65,22 @@ pub fn cycles() -> u32 {
     now
 }
 
+/// `value`, hidden from the compiler.
+#[inline(always)]
+pub fn opaque(value: u32) -> u32 {
+    let hidden: u32;
+    // SAFETY: it only copies a register.
+    unsafe { asm!("mov.u32 {}, {};", out(reg32) hidden, in(reg32) value, options(nomem, nostack)) };
+    hidden
+}
+
+/// Orders this thread's earlier accesses before its later ones, within the block.
+#[inline(always)]
+pub fn fence_block() {
+    // SAFETY: a fence has no operands.
+    unsafe { asm!("fence.acq_rel.cta;", options(nostack)) };
+}
+
 /// Leaves the SM to other warps for a moment.
 #[inline(always)]
 pub fn relax() {
@@ -82,7 +98,7 @@ pub fn exit() -> ! {
 /// Tells the compiler that `address` is in shared memory, which spares it generic accesses.
 ///
 /// # Safety
-/// It is in the desk or the scratch, and so at least 128 bytes into shared memory.
+/// It is aligned to 16, and in the desk or the scratch, and so at least 128 bytes into shared memory.
 #[inline(always)]
 pub unsafe fn in_shared(address: *mut u8) -> *mut u8 {
     #[allow(improper_ctypes)]
@@ -90,12 +106,13 @@ pub unsafe fn in_shared(address: *mut u8) -> *mut u8 {
         #[link_name = "llvm.nvvm.isspacep.shared"]
         fn is_shared(address: *const u8) -> bool;
     }
-    let before: *mut u8;
+    let mut before: *mut u8;
     // SAFETY: the caller's promise. LLVM applies the hint only to offsets from the address that it
     // is about, so that is a step back, which is still inside the shared window. It also drops a
     // hint whose condition has no other use, hence the comment that takes it.
     unsafe {
         asm!("sub.u64 {}, {}, 128;", out(reg64) before, in(reg64) address, options(pure, nomem, nostack));
+        before = before.map_addr(|address| address & !15);
         let shared = is_shared(before);
         asm!("// {}", in(reg32) u32::from(shared), options(nomem, nostack));
         core::hint::assert_unchecked(shared);
@@ -182,6 +199,9 @@ pub fn scratch() -> *mut u8 {
 unsafe extern "C" {
     #[link_name = "warpmail_v1_run_thread"]
     pub fn run_thread(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64;
+    /// The same function, under a name that asks the runtime to inline it.
+    #[link_name = "warpmail_express"]
+    pub fn run_express(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64;
     #[link_name = "warpmail_v1_run_block"]
     pub fn run_block(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64;
 }
@@ -229,6 +249,13 @@ pub mod crew {
         thread
     }
 
+    /// Whether this is thread 0. Were the compiler to match two such tests, it would copy the
+    /// barrier between them into both branches.
+    #[inline(always)]
+    pub fn first() -> bool {
+        super::opaque(thread() as u32) == 0
+    }
+
     #[inline(always)]
     pub fn sync() {
         // SAFETY: the whole crew runs the serve loop in step.
@@ -273,6 +300,8 @@ pub mod warp {
         fn shuffle(mask: u32, value: u32, lane: u32, clamp: u32) -> u32;
         #[link_name = "llvm.nvvm.shfl.sync.bfly.i32"]
         fn butterfly(mask: u32, value: u32, bits: u32, clamp: u32) -> u32;
+        #[link_name = "llvm.nvvm.bar.warp.sync"]
+        fn meet(mask: u32);
         #[link_name = "llvm.nvvm.vote.all.sync"]
         fn vote_all(mask: u32, vote: bool) -> bool;
     }
@@ -289,10 +318,43 @@ pub mod warp {
         unsafe { butterfly(!0, value, bits, 31) }
     }
 
-    /// Runs `body` on one thread and gives all its result.
+    /// Thread 0's `value`.
     #[inline(always)]
-    pub fn once(body: impl FnOnce() -> u32) -> u32 {
-        Each(if lane() == 0 { body() } else { 0 }).word(0, |word| *word)
+    pub fn uniform(value: u32) -> u32 {
+        Each(value).word(0, |word| *word)
+    }
+
+    /// Waits for the warp's threads that have not exited, and orders their accesses.
+    #[inline(always)]
+    pub fn sync() {
+        // SAFETY: the whole warp calls this together.
+        unsafe { meet(!0) }
+    }
+
+    /// Runs `body` on thread 0, while the others wait.
+    #[inline(always)]
+    pub fn first(body: impl FnOnce()) {
+        if super::opaque(lane() as u32) == 0 {
+            body();
+        }
+        sync();
+    }
+
+    /// One compare-exchange on shared memory for the whole warp, which all get the old value. It
+    /// is predicated, since a branch would cost as much as the exchange.
+    #[inline(always)]
+    pub fn compare_exchange(word: &core::sync::atomic::AtomicU32, expected: u32, new: u32) -> u32 {
+        let old: u32;
+        // SAFETY: the word is in the desk.
+        unsafe {
+            super::asm!(
+                "{{ .reg .pred first; .reg .u64 at; setp.eq.u32 first, {lane}, 0; cvta.to.shared.u64 at, {word}; mov.u32 {old}, 0;",
+                "@first atom.acquire.cta.shared.cas.b32 {old}, [at], {expected}, {new}; }}",
+                lane = in(reg32) lane() as u32, word = in(reg64) word.as_ptr(), expected = in(reg32) expected,
+                new = in(reg32) new, old = out(reg32) old, options(nostack),
+            );
+        }
+        uniform(old)
     }
 
     /// One value for each thread of a warp.
@@ -319,6 +381,11 @@ pub mod warp {
         #[inline(always)]
         pub fn visit(&self, body: impl Fn(usize, &T)) {
             body(lane(), &self.0);
+        }
+
+        #[inline(always)]
+        pub fn visit_with<U>(&self, other: &Each<U>, body: impl Fn(usize, &T, &U)) {
+            body(lane(), &self.0, &other.0);
         }
     }
 }

@@ -16,12 +16,7 @@ pub(crate) use gpu::*;
 /// Calls `body` with each index below `count`, spread over the crew, without a barrier.
 #[inline(always)]
 pub(crate) fn spread(count: usize, mut body: impl FnMut(usize)) {
-    // Counts that the serve loop uses fit 32 bits, which halves the GPU's index arithmetic.
-    let mut index = crew::thread() as u32;
-    while index < count as u32 {
-        body(index as usize);
-        index += crew::THREADS as u32;
-    }
+    pipeline::<1, ()>(count, |_| (), |index, ()| body(index));
 }
 
 /// Like [`spread`], but each thread has `DEPTH` loads in flight before it uses the first.
@@ -31,20 +26,23 @@ pub(crate) fn pipeline<const DEPTH: usize, T: Copy + Default>(
     load: impl Fn(usize) -> T,
     mut store: impl FnMut(usize, T),
 ) {
-    let mut first = crew::thread();
+    // Counts that the serve loop uses fit 32 bits, which halves the GPU's index arithmetic.
+    let (count, threads, mut first) = (count as u32, crew::THREADS as u32, crew::thread() as u32);
     while first < count {
+        let index = |step: usize| first + step as u32 * threads;
         let mut values = [T::default(); DEPTH];
         for (step, value) in values.iter_mut().enumerate() {
-            if first + step * crew::THREADS < count {
-                *value = load(first + step * crew::THREADS);
+            if step == 0 || index(step) < count {
+                *value = load(index(step) as usize);
             }
         }
         for (step, value) in values.into_iter().enumerate() {
-            if first + step * crew::THREADS < count {
-                store(first + step * crew::THREADS, value);
+            if step == 0 || index(step) < count {
+                store(index(step) as usize, value);
             }
         }
-        first += DEPTH * crew::THREADS;
+        // Most of these loops run once, so the set-up of an unrolled one would be most of their time.
+        first = opaque(index(DEPTH));
     }
 }
 
@@ -54,42 +52,77 @@ pub(crate) fn pipeline<const DEPTH: usize, T: Copy + Default>(
 /// Both ranges are valid and apart, and nothing else uses `to` before the next barrier.
 #[inline(always)]
 pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
-    use crate::wire::Words;
+    let aligned = (to.addr() | from.addr()).is_multiple_of(16);
+    // SAFETY: the caller's promise, for indices inside the range, each of which has one thread.
+    unsafe {
+        if crew::THREADS == 1 {
+            return if from.is_null() {
+                to.write_bytes(0, len)
+            } else {
+                to.copy_from_nonoverlapping(from, len)
+            };
+        }
+        if !aligned || len > 16 * crew::THREADS {
+            core::hint::cold_path();
+            return copy_any(to, from, len);
+        }
+        let (thread, len) = (crew::thread() as u32, len as u32);
+        if thread < len / 16 {
+            to.cast::<u128>()
+                .add(thread as usize)
+                .write(read_or_zero(from.cast(), thread as usize));
+        }
+        if thread < len % 16 {
+            let at = (len / 16 * 16 + thread) as usize;
+            to.add(at).write(read_or_zero(from, at));
+        }
+    }
+}
 
+#[inline(always)]
+unsafe fn read_or_zero<T: Default>(from: *const T, index: usize) -> T {
+    // SAFETY: the caller passes an index inside its range.
+    if from.is_null() {
+        T::default()
+    } else {
+        unsafe { from.add(index).read() }
+    }
+}
+
+/// [`copy`] for any length and alignment. It is out of line, so that each handler stays small.
+#[inline(never)]
+unsafe fn copy_any(to: *mut u8, from: *const u8, len: usize) {
+    /// Copies the whole units from byte `start` on, and returns the byte after them.
     #[inline(always)]
-    unsafe fn units<T: Copy + Default>(to: *mut T, from: *const T, count: usize) {
-        pipeline::<4, T>(
-            count,
-            // SAFETY: the index is inside the range that the caller vouches for.
-            |index| {
-                if from.is_null() {
-                    T::default()
-                } else {
-                    unsafe { from.add(index).read() }
-                }
-            },
-            // SAFETY: the same, and each index belongs to one thread.
-            |index, value| unsafe { to.add(index).write(value) },
-        );
+    unsafe fn units<const DEPTH: usize, T: Copy + Default>(
+        to: *mut u8,
+        from: *const u8,
+        start: usize,
+        len: usize,
+    ) -> usize {
+        let mut done = start / size_of::<T>();
+        // In pieces, since a buffer can have more units than `pipeline` counts.
+        while done < len / size_of::<T>() {
+            let count = (len / size_of::<T>() - done).min(1 << 30);
+            pipeline::<DEPTH, T>(
+                count,
+                // SAFETY: the index is inside the range that the caller vouches for.
+                |index| unsafe { read_or_zero(from.cast::<T>(), done + index) },
+                // SAFETY: the same, and each index belongs to one thread.
+                |index, value| unsafe { to.cast::<T>().add(done + index).write(value) },
+            );
+            done += count;
+        }
+        done * size_of::<T>()
     }
 
-    let (unit, whole) = match (to as usize | from as usize) & 15 {
-        0 => (16, len & !15),
-        4 | 8 | 12 => (4, len & !3),
-        _ => (1, 0),
-    };
-    let rest = if from.is_null() {
-        from
-    } else {
-        from.wrapping_add(whole)
-    };
-    // SAFETY: the caller's promise, split in two, with the alignment checked above.
+    // SAFETY: the caller's promise, split in two, with the alignment checked.
     unsafe {
-        if unit == 16 {
-            units::<Words>(to.cast(), from.cast(), whole / 16);
-        } else {
-            units::<u32>(to.cast(), from.cast(), whole / 4);
-        }
-        units::<u8>(to.add(whole), rest, len - whole);
+        let done = match (to.addr() | from.addr()) % 16 {
+            0 => units::<8, u128>(to, from, 0, len),
+            4 | 8 | 12 => units::<8, u32>(to, from, 0, len),
+            _ => 0,
+        };
+        units::<4, u8>(to, from, done, len);
     }
 }

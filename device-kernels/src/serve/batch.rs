@@ -1,16 +1,17 @@
 //! Serving a backlog: the crew reads many heads at once and gives each small request a thread.
 
+use core::hint::cold_path;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::desk::{Desk, Job, WINDOW};
 use super::services::{refusal, sync_finds_panic};
 use super::transfer::{put_cell, reply_for, stage};
 use super::watch;
-use crate::abi::outcome;
+use crate::abi::{outcome, status};
 use crate::platform::{self, crew, pipeline, spread};
 use crate::wire::{
-    BATCH_BYTES, CELL_BYTES, HEAD_BYTES, HEAD_CELLS, Head, Reply, Request, SEQ_MASK, Words,
-    acquire, release, tail_tag,
+    BATCH_BYTES, CELL_BYTES, HEAD_BYTES, HEAD_CELLS, Reply, Request, SEQ_MASK, Words, acquire,
+    head_tag, release, tail_tag,
 };
 
 /// Tagged cells that a batched message can have after its head.
@@ -18,7 +19,7 @@ const TAIL_CELLS: usize = BATCH_BYTES / CELL_BYTES - HEAD_CELLS;
 /// Cells in the body of a fenced batched message, rounded up to a power of two.
 const BODY_CELLS: usize = (BATCH_BYTES / 16).next_power_of_two();
 /// Heads to read beyond twice the number that the last read found.
-const SLACK: usize = 32;
+const SLACK: u32 = 32;
 
 /// What the crew does next.
 pub enum Next {
@@ -56,11 +57,11 @@ impl Window {
     }
 
     #[inline(always)]
-    pub fn served(&mut self, desk: &Desk, count: usize) {
-        self.seq = (self.seq + count as u32) & SEQ_MASK;
-        self.at += count as u32;
-        if crew::thread() == 0 {
-            desk.claim.advance(count as u32);
+    pub fn served(&mut self, desk: &Desk, count: u32) {
+        self.seq = (self.seq + count) & SEQ_MASK;
+        self.at += count;
+        if crew::first() {
+            desk.claim.advance(count);
         }
     }
 
@@ -69,43 +70,51 @@ impl Window {
     pub fn next(&mut self, desk: &Desk) -> Next {
         loop {
             watch::refresh(desk);
+            desk.first_missing.store(u32::MAX, Relaxed);
+            desk.first_alone.store(u32::MAX, Relaxed);
             // Also the barrier between the last reply's reads of staging and the next writes.
-            if crew::any(crew::thread() == 0 && desk.claim.wanted()) {
+            if crew::any(desk.claim.wanted()) {
                 return Next::Done;
             }
-            if self.at == self.ready && !self.read(desk) {
+            let short = if self.at == self.ready {
+                self.read(desk)
+            } else {
+                self.reread(desk)
+            };
+            let end = desk.first_alone.load(Relaxed).min(self.ready);
+            if self.ready == 0 {
                 return Next::Done;
             }
-            let (first, ready) = (self.at as usize, self.ready as usize);
-            let end = search(desk, first, ready, |at| {
-                !desk.entry_request(at).has(Request::BATCH)
-            });
-            if end == first {
+            if end == self.at {
                 return Next::Single(self.single(desk));
             }
-            let job = Job::batch(self.seq, first, end - first);
-            if !fetch(desk, job) {
+            let job = Job::batch(self.seq, self.at, end - self.at);
+            if !short && !fetch(desk, job) {
                 return Next::Done;
             }
             run(desk, job);
             if sync_finds_panic(desk) {
+                cold_path();
                 return Next::Panicked;
             }
             publish(desk, job);
-            self.served(desk, end - first);
+            self.served(desk, end - self.at);
         }
     }
 
-    /// Reads the heads from the cursor on, and tells whether the first is there.
+    /// Reads the heads from the cursor on, and tells whether they hold their whole requests.
     #[inline(always)]
     fn read(&mut self, desk: &Desk) -> bool {
         let (ring, seq) = (&desk.plan().requests, self.seq);
-        let heads = (2 * self.ready as usize + SLACK)
-            .min(WINDOW)
-            .min(ring.geometry.slots());
+        let heads = (2 * self.ready + SLACK)
+            .min(WINDOW as u32)
+            .min(ring.geometry.slots() as u32);
+        let mut long = ring.geometry.fenced(0);
         pipeline::<2, Words>(
-            heads * HEAD_CELLS,
-            |index| ring.head(seq as usize + index / HEAD_CELLS)[index % HEAD_CELLS].load(),
+            heads as usize * HEAD_CELLS,
+            |index| {
+                ring.head((seq + (index / HEAD_CELLS) as u32) as usize)[index % HEAD_CELLS].load()
+            },
             |index, cell| {
                 let (entry, index) = (index / HEAD_CELLS % WINDOW, index % HEAD_CELLS);
                 // SAFETY: each cell of each entry belongs to one thread.
@@ -117,13 +126,33 @@ impl Window {
                         .add(index)
                         .write(cell.tag());
                 }
+                // The first quarter of a header is its length, and the second its flags.
+                if (cell.tag() ^ head_tag(seq + entry as u32)) & 0xffff != 0 {
+                    desk.first_missing.fetch_min(entry as u32, Relaxed); // E1
+                } else if index == 1 && cell.tag() & Request::BATCH == 0 {
+                    desk.first_alone.fetch_min(entry as u32, Relaxed);
+                } else {
+                    long |= index == 0 && cell.tag() >> 16 > HEAD_BYTES as u32;
+                }
             },
         );
-        crew::sync();
-        let missing =
-            |at: usize| Head::open(desk.tags[at % WINDOW].get().0, seq + at as u32).is_none(); // E1
-        (self.at, self.ready) = (0, search(desk, 0, heads, missing) as u32);
-        self.ready > 0
+        let long = crew::any(long);
+        (self.at, self.ready) = (0, desk.first_missing.load(Relaxed).min(heads));
+        !long
+    }
+
+    /// Like `read`, for the heads that are left after a request that ran alone.
+    #[inline(always)]
+    fn reread(&self, desk: &Desk) -> bool {
+        let mut long = false;
+        spread((self.ready - self.at) as usize, |offset| {
+            let request = desk.entry_request(self.at as usize + offset);
+            if !request.has(Request::BATCH) {
+                desk.first_alone.fetch_min(self.at + offset as u32, Relaxed);
+            }
+            long |= !request.0.within(HEAD_BYTES as u32);
+        });
+        !crew::any(long)
     }
 
     #[inline(always)]
@@ -132,115 +161,81 @@ impl Window {
         if request.has(Request::FENCED | Request::READS) {
             acquire(); // E3, E4
         }
-        let partial = request.0.fenced() || request.0.bytes() > HEAD_BYTES;
-        let flags = Job::SUSPECT | if partial { Job::PARTIAL } else { 0 };
+        let flags = Job::SUSPECT
+            | if request.0.within(HEAD_BYTES as u32) {
+                0
+            } else {
+                Job::PARTIAL
+            };
         let job = Job {
             request,
             seq: self.seq,
             flags,
         };
-        let from = desk.entry_input(self.at as usize).cast::<Words>();
+        let (from, to) = (
+            desk.entry_input(self.at as usize).cast::<Words>(),
+            desk.input.ptr().cast::<Words>(),
+        );
         // SAFETY: both areas hold a head, and each index belongs to one thread.
         spread(HEAD_BYTES / 16, |at| unsafe {
-            desk.input
-                .ptr()
-                .cast::<Words>()
-                .add(at)
-                .write(*from.add(at))
+            to.add(at).write(*from.add(at))
         });
-        if crew::thread() == 0 {
-            desk.job.set(job);
-        }
+        desk.job.set(job);
         crew::sync();
         job
     }
-}
-
-/// The first of `from..to` that passes `test`, or else `to`.
-#[inline(always)]
-fn search(desk: &Desk, from: usize, to: usize, test: impl Fn(usize) -> bool) -> usize {
-    let mut hit = false;
-    spread(to - from, |offset| {
-        if test(from + offset) {
-            desk.found.fetch_min((from + offset) as u32, Relaxed);
-            hit = true;
-        }
-    });
-    if !crew::any(hit) {
-        return to;
-    }
-    let found = desk.found.load(Relaxed);
-    crew::sync();
-    if crew::thread() == 0 {
-        desk.found.store(u32::MAX, Relaxed);
-    }
-    crew::sync();
-    found as usize
 }
 
 /// Stages what the batch's heads do not hold, and tells whether every request is now whole.
 #[inline(always)]
 fn fetch(desk: &Desk, job: Job) -> bool {
     let ((first, count), ring) = (job.entries(), &desk.plan().requests);
-    if crew::thread() == 0 {
-        desk.job.set(job);
-    }
-    let mut missing = false;
-    if ring.geometry.fenced(0) {
+    let fenced = ring.geometry.fenced(0);
+    if fenced {
         acquire(); // E3
         crew::sync();
-        let place = |index: usize| {
-            let (entry, cell) = (first + index / BODY_CELLS, index % BODY_CELLS);
-            let request = desk.entry_request(entry);
-            (cell * 16 < request.0.bytes()).then_some((entry, request.slot(), cell))
-        };
-        pipeline::<4, Words>(
-            count * BODY_CELLS,
-            // SAFETY: the cell is within the request's length.
-            |index| {
-                place(index).map_or_else(Words::default, |(_, slot, cell)| {
-                    unsafe { &*ring.body(slot).add(cell) }.load()
-                })
-            },
-            |index, value| {
-                if let Some((entry, _, cell)) = place(index) {
-                    // SAFETY: the host batches no request longer than an entry.
-                    unsafe {
-                        desk.entry_input(entry)
-                            .cast::<Words>()
-                            .add(cell)
-                            .write(value)
-                    };
-                }
-            },
-        );
-    } else {
-        let place = |index: usize| {
-            let (offset, cell) = (index / TAIL_CELLS, index % TAIL_CELLS);
-            let request = desk.entry_request(first + offset);
-            (HEAD_BYTES + cell * CELL_BYTES < request.0.bytes()).then_some((
-                offset,
-                request.slot(),
-                cell,
-            ))
-        };
-        pipeline::<2, Words>(
-            count * TAIL_CELLS,
-            // SAFETY: the cell is within the request's length.
-            |index| {
-                place(index).map_or_else(Words::default, |(_, slot, cell)| {
-                    unsafe { &*ring.tail(slot).add(cell) }.load()
-                })
-            },
-            |index, value| {
-                if let Some((offset, _, cell)) = place(index) {
-                    missing |= value.tag() != tail_tag(job.seq + offset as u32); // E1
-                    // SAFETY: the host batches no request longer than an entry.
-                    unsafe { stage(desk.entry_input(first + offset), HEAD_CELLS + cell, value) };
-                }
-            },
-        );
     }
+    // Cell `index` of the batch, if its request is long enough to have one.
+    let place = |index: usize| {
+        let (offset, cell) = (index / BODY_CELLS, index % BODY_CELLS);
+        let request = desk.entry_request(first + offset);
+        let start = if fenced {
+            cell * 16
+        } else {
+            HEAD_BYTES + cell * CELL_BYTES
+        };
+        (start < request.0.bytes()).then_some((offset, request.slot(), cell))
+    };
+    let mut missing = false;
+    pipeline::<4, Words>(
+        count * BODY_CELLS,
+        |index| {
+            place(index).map_or_else(Words::default, |(_, slot, cell)| {
+                let rest = if fenced {
+                    ring.body(slot)
+                } else {
+                    ring.tail(slot)
+                };
+                // SAFETY: the cell is within the request's length.
+                unsafe { &*rest.add(cell) }.load()
+            })
+        },
+        |index, value| {
+            let Some((offset, _, cell)) = place(index) else {
+                return;
+            };
+            let to = desk.entry_input(first + offset);
+            missing |= !fenced && value.tag() != tail_tag(job.seq + offset as u32); // E1
+            // SAFETY: the host batches no request longer than an entry.
+            unsafe {
+                if fenced {
+                    to.cast::<Words>().add(cell).write(value)
+                } else {
+                    stage(to, HEAD_CELLS + cell, value)
+                }
+            }
+        },
+    );
     !crew::any(missing)
 }
 
@@ -248,6 +243,8 @@ fn fetch(desk: &Desk, job: Job) -> bool {
 #[inline(always)]
 fn run(desk: &Desk, job: Job) {
     let (first, count) = job.entries();
+    // Every thread writes the same value, so its handler's services see it without a barrier.
+    desk.job.set(job);
     spread(count, |offset| {
         let entry = (first + offset) % WINDOW;
         let request = desk.entry_request(entry);
@@ -255,7 +252,6 @@ fn run(desk: &Desk, job: Job) {
             watch::refresh(desk);
             desk.entry.set(offset as u32);
         }
-        desk.cleared[offset % WINDOW].set(0);
         let result = match refusal(desk, job.seq + offset as u32, request.slot()) {
             Some(reason) => outcome(reason, 0),
             // SAFETY: the request is staged whole, and the host batches only operations whose
@@ -266,7 +262,7 @@ fn run(desk: &Desk, job: Job) {
             },
         };
         // A panic writes its own result. Only the CPU comes back from one.
-        if crew::THREADS > 1 || (result >> 32) as u32 != crate::abi::status::PANICKED {
+        if crew::THREADS > 1 || (result >> 32) as u32 != status::PANICKED {
             desk.results[entry].set(reply_for(desk, result).0);
         }
     });
@@ -285,6 +281,7 @@ pub fn publish(desk: &Desk, job: Job) {
         )
     };
     if ring.geometry.fenced(0) {
+        cold_path();
         spread(count * BODY_CELLS, |index| {
             let ((reply, slot, from), cell) = (result(index / BODY_CELLS), index % BODY_CELLS);
             if cell * 16 < reply.0.bytes() {
@@ -298,13 +295,16 @@ pub fn publish(desk: &Desk, job: Job) {
     spread(count * HEAD_CELLS, |index| {
         let (offset, cell) = (index / HEAD_CELLS, index % HEAD_CELLS);
         let ((reply, slot, from), seq) = (result(offset), job.seq + offset as u32);
-        // SAFETY: both cells are the reply's, and an entry holds two heads' worth.
-        unsafe {
-            if !reply.0.fenced() && HEAD_BYTES + cell * CELL_BYTES < reply.0.bytes() {
-                put_cell(desk, slot, seq, reply, from, HEAD_CELLS + cell);
-            }
-            put_cell(desk, slot, seq, reply, from, cell);
+        // SAFETY: the cell is the reply's, and an entry holds two heads' worth.
+        let put = |cell: usize| unsafe {
+            let payload = from.cast::<[u32; 3]>().add(cell).read();
+            put_cell(ring.strip(cell).at(slot), payload, reply.0.tag(seq, cell));
+        };
+        if !reply.0.fenced() && reply.0.has_cell(HEAD_CELLS + cell) {
+            cold_path();
+            put(HEAD_CELLS + cell);
         }
+        put(cell);
     });
 }
 

@@ -1,76 +1,154 @@
 //! The crew's work on one job: fetch, admit, run, reply.
 
+use core::hint::cold_path;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::batch::{self, Window};
 use super::desk::{Desk, Job};
 use super::services::{refusal, sync_finds_panic};
-use super::transfer::{fetch, publish, reply_for};
-use crate::abi::{SMALL_BYTES, outcome, status};
+use super::transfer::{fetch, follow_width, publish, put_cell, reply_for};
+use crate::abi::{outcome, status};
 use crate::platform::{self, crew};
-use crate::wire::{COPY_CELLS, HEAD_CELLS, Reply, Request};
+use crate::wire::{CELL_BYTES, Reply, Request, Strip};
 
-/// Serves the posted job and frees the lane. Returns `false` if the job was to leave.
-#[inline(always)]
-pub fn work(desk: &Desk) -> bool {
-    let mut job = desk.job.get();
-    let mut window = Window::CLOSED;
-    if job.flags & (Job::LEAVE | Job::DRAIN) != 0 {
-        if job.flags & Job::LEAVE != 0 {
-            return false;
+/// What is left to do for a job that did not come ready to run.
+enum Prepared {
+    /// Run the handler on this input.
+    Run(*const u8, usize),
+    /// The outcome is on the desk already.
+    Answer,
+    /// Nothing, so free the lane.
+    Done,
+    Panicked,
+    Leave,
+}
+
+/// One thread of the crew.
+pub struct Crew {
+    /// Where this thread's cell of a reply goes.
+    strip: Strip,
+    /// Replies shorter than this are tagged, and have at most a cell for each thread.
+    quick_below: u32,
+}
+
+impl Crew {
+    #[inline(always)]
+    pub fn new(desk: &Desk) -> Self {
+        let (ring, longest) = (&desk.plan().replies, crew::THREADS * CELL_BYTES);
+        let quick = crew::THREADS > 1 && !ring.geometry.fenced(0);
+        Self {
+            strip: ring.strip(crew::thread()),
+            quick_below: if quick { longest as u32 + 1 } else { 0 },
         }
-        window = Window::open(job.seq);
     }
-    // One loop for both ways in, so that handlers are compiled into the kernel once.
-    let served = loop {
-        if window.is_open() {
-            match window.next(desk) {
-                batch::Next::Single(next) => job = next,
-                batch::Next::Done => break 0,
-                batch::Next::Panicked => return wind_down(desk),
+
+    /// Serves the posted job and frees the lane. Returns `false` if the job was to leave.
+    ///
+    /// A whole tagged request with a short reply runs straight through. All else branches off and
+    /// joins again, so that the handlers are compiled into the kernel once.
+    #[inline(always)]
+    pub fn work(&self, desk: &Desk) -> bool {
+        let (mut job, mut window) = (desk.job.get(), Window::CLOSED);
+        let served = loop {
+            let mut input = Some((desk.input.ptr().cast_const().cast(), job.request.0.bytes()));
+            if job.flags | job.request.0.low & (Request::PARAMS | Request::BACKLOG) != 0 {
+                cold_path();
+                match prepare(desk, &mut job, &mut window) {
+                    Prepared::Run(start, len) => input = Some((start, len)),
+                    Prepared::Answer => input = None,
+                    Prepared::Done => break 0,
+                    Prepared::Panicked => return wind_down(),
+                    Prepared::Leave => return false,
+                }
             }
-        }
-        if job.flags & Job::PARTIAL != 0 && !fetch(desk, job) {
-            break 0;
-        }
-        let bytes = job.request.0.bytes();
-        #[cfg(target_arch = "nvptx64")]
-        let in_grid = desk.in_grid();
-        // The common case is spelled out so that its addresses are known to be shared memory.
-        let (input, len) = if bytes <= SMALL_BYTES && !job.request.has(Request::PARAMS) {
-            (desk.input.ptr().cast_const().cast(), bytes)
-        } else {
-            take_params(desk, job.request)
+            // Followers need new parameters even from a request that does not run.
+            #[cfg(target_arch = "nvptx64")]
+            let shared = desk.in_grid() && (input.is_some() || job.request.has(Request::PARAMS));
+            #[cfg(target_arch = "nvptx64")]
+            if shared {
+                super::grid::broadcast(desk, job.request, input.is_none());
+            }
+            if let Some((input, len)) = input
+                && !run(desk, job.request, input, len)
+            {
+                cold_path();
+                return wind_down();
+            }
+            #[cfg(target_arch = "nvptx64")]
+            if shared {
+                super::grid::join(desk, job.request);
+            }
+            self.answer(desk, job);
+            if !window.is_open() {
+                break 1;
+            }
+            window.served(desk, 1);
+            job.flags = Job::PARTIAL;
         };
-        let refused = job.flags & Job::SUSPECT != 0 && refuse(desk, job);
-        #[cfg(target_arch = "nvptx64")]
-        if in_grid && (!refused || job.request.has(Request::PARAMS)) {
-            super::grid::broadcast(desk, job.request, refused);
+        crew::sync();
+        if crew::first() {
+            if served > 0 {
+                follow_width(desk, job.request);
+            }
+            desk.claim.release(served);
         }
-        if !refused && !run(desk, job.request, input, len) {
-            return wind_down(desk);
-        }
-        #[cfg(target_arch = "nvptx64")]
-        if in_grid && (!refused || job.request.has(Request::PARAMS)) {
-            super::grid::join(desk, job.request);
-        }
-        let reply = reply_for(desk, desk.outcome.get());
-        if reply.0.bytes() <= SMALL_BYTES {
-            publish(desk, job, reply, desk.output.ptr().cast());
-        } else {
-            publish(desk, job, reply, desk.output_for(reply.0.bytes()));
-        }
-        follow_width(desk, job.request);
-        if !window.is_open() {
-            break 1;
-        }
-        window.served(desk, 1);
-    };
-    crew::sync();
-    if crew::thread() == 0 {
-        desk.claim.release(served);
+        true
     }
-    true
+
+    #[inline(always)]
+    fn answer(&self, desk: &Desk, job: Job) {
+        let (outcome, thread) = (desk.outcome.get(), crew::thread());
+        // SAFETY: the staging area holds a cell for each thread.
+        let payload = unsafe { desk.output.ptr().cast::<[u32; 3]>().add(thread).read() };
+        // Success is status zero, so this also catches every failure.
+        if (outcome >= self.quick_below.into()) | job.request.has(Request::WRITES) {
+            cold_path();
+            let reply = reply_for(desk, outcome);
+            return publish(desk, job, reply, desk.output_for(reply.0.bytes()));
+        }
+        let reply = Reply::new(status::OK, 0, outcome as usize, false);
+        if reply.0.has_cell(thread) {
+            // SAFETY: the cell is the reply's, and the request names a slot of this ring.
+            unsafe {
+                put_cell(
+                    self.strip.at(job.request.slot()),
+                    payload,
+                    reply.0.tag(job.seq, thread),
+                )
+            };
+        }
+    }
+}
+
+/// Gets `job`, or the next request of a backlog in its place, ready to run.
+#[inline(always)]
+fn prepare(desk: &Desk, job: &mut Job, window: &mut Window) -> Prepared {
+    if job.flags & (Job::LEAVE | Job::PANICKED | Job::RAN) != 0 {
+        return match job.flags {
+            Job::LEAVE => Prepared::Leave,
+            Job::PANICKED => Prepared::Panicked,
+            _ => Prepared::Answer,
+        };
+    }
+    if !window.is_open() && job.request.has(Request::BACKLOG) {
+        *window = Window::open(job.seq);
+    }
+    if window.is_open() {
+        match window.next(desk) {
+            batch::Next::Single(next) => *job = next,
+            batch::Next::Done => return Prepared::Done,
+            batch::Next::Panicked => return Prepared::Panicked,
+        }
+    }
+    if job.flags & Job::PARTIAL != 0 && !fetch(desk, *job) {
+        return Prepared::Done;
+    }
+    let (input, len) = take_params(desk, job.request);
+    if job.flags & Job::SUSPECT != 0 && refuse(desk, *job) {
+        Prepared::Answer
+    } else {
+        Prepared::Run(input, len)
+    }
 }
 
 /// Keeps the parameters that lead a request, if any do, and returns the rest of it.
@@ -92,7 +170,7 @@ pub fn take_params(desk: &Desk, request: Request) -> (*const u8, usize) {
 /// Tells whether the request must not run, and if so leaves the reason as its outcome.
 #[inline(always)]
 fn refuse(desk: &Desk, job: Job) -> bool {
-    let reason = if crew::thread() == 0 {
+    let reason = if crew::first() {
         refusal(desk, job.seq, job.request.slot())
     } else {
         None
@@ -107,38 +185,22 @@ fn refuse(desk: &Desk, job: Job) -> bool {
 #[inline(always)]
 pub fn run(desk: &Desk, request: Request, input: *const u8, len: usize) -> bool {
     let (op, len, output) = (request.op(), len as u32, desk.output.ptr().cast());
-    if crew::thread() == 0 {
-        desk.cleared[0].set(0);
-    }
-    let mut outcome = 0;
     // SAFETY: the request is staged whole, and the host has checked it against the manifest.
     unsafe {
         if request.has(Request::BLOCK) {
-            outcome = platform::run_block(op, input, len, output);
-        } else if crew::thread() == 0 {
-            outcome = platform::run_thread(op, input, len, output);
+            let outcome = platform::run_block(op, input, len, output);
+            if crew::first() {
+                desk.outcome.set(outcome);
+            }
+        } else {
+            cold_path();
+            if crew::first() {
+                desk.outcome
+                    .set(platform::run_thread(op, input, len, output));
+            }
         }
     }
-    if crew::thread() == 0 {
-        desk.outcome.set(outcome);
-    }
     !sync_finds_panic(desk)
-}
-
-/// Lets scouts read as many cells as either of the last two requests had, since fetching the rest
-/// of a message costs a second trip over the bus.
-#[inline(always)]
-fn follow_width(desk: &Desk, request: Request) {
-    if crew::thread() == 0 {
-        let cells = request.0.cells();
-        let cells = if cells <= COPY_CELLS {
-            cells
-        } else {
-            HEAD_CELLS
-        } as u32;
-        desk.width.store(cells.max(desk.last_cells.get()), Relaxed);
-        desk.last_cells.set(cells);
-    }
 }
 
 /// After a panic: answers the running requests, and has the watcher end the lease.
@@ -146,7 +208,9 @@ fn follow_width(desk: &Desk, request: Request) {
 /// On the GPU a thread cannot unwind, so each gets here from wherever it learned of the panic and
 /// never goes back. That is why everything is read from the desk.
 #[inline(never)]
-pub fn wind_down(desk: &Desk) -> bool {
+pub fn wind_down() -> bool {
+    // SAFETY: only the crew calls this.
+    let desk = unsafe { platform::desk() };
     #[cfg(target_arch = "nvptx64")]
     if desk.in_grid() {
         super::grid::break_up(desk);
@@ -176,7 +240,7 @@ pub fn wind_down(desk: &Desk) -> bool {
 #[inline(always)]
 pub fn quit(desk: &Desk, served: u32) {
     crew::sync();
-    if crew::thread() == 0 {
+    if crew::first() {
         desk.claim.advance(served);
         desk.quitting.store(1, Relaxed);
     }

@@ -4,6 +4,7 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use crate::abi::{PARTIAL_BYTES, SMALL_BYTES};
+use crate::platform::{self, relax, warp};
 use crate::wire::{
     BATCH_BYTES, Board, Common, Head, Home, Launch, PanicSite, Request, Ring, SEQ_MASK, Words,
 };
@@ -74,21 +75,31 @@ impl Claim {
         self.0.load(Relaxed) >> 2
     }
 
-    /// Takes the lane for request `seq`, if that is next. With `patient`, also waits for the
-    /// request before it.
+    /// The cursor, unless a job is running.
     #[inline(always)]
-    pub fn take(&self, seq: u32, patient: bool) -> bool {
+    pub fn idle_cursor(&self) -> Option<u32> {
+        let word = warp::uniform(self.0.load(Relaxed));
+        (word & Self::BUSY == 0).then_some(word >> 2)
+    }
+
+    /// A whole warp takes the lane for request `seq`, if that is next. If not, tells whether the
+    /// request before it is running.
+    #[inline(always)]
+    pub fn take(&self, seq: u32) -> Result<(), bool> {
         let idle = seq << 2;
+        match warp::compare_exchange(&self.0, idle, idle | Self::BUSY) {
+            word if word == idle => Ok(()),
+            word => Err(word == idle.wrapping_sub(4) | Self::BUSY),
+        }
+    }
+
+    /// Like [`Claim::take`], but waits for the request before, until the watcher wants the lane.
+    #[inline(always)]
+    pub fn take_next(&self, seq: u32) -> bool {
         loop {
-            match self
-                .0
-                .compare_exchange(idle, idle | Self::BUSY, Relaxed, Relaxed)
-            {
-                Ok(_) => return true,
-                Err(word) if patient && word == idle.wrapping_sub(4) | Self::BUSY => {
-                    crate::platform::relax();
-                }
-                Err(_) => return false,
+            match self.take(seq) {
+                Err(true) => relax(),
+                result => return result.is_ok(),
             }
         }
     }
@@ -102,6 +113,7 @@ impl Claim {
     /// Moves the cursor past `served` requests, and frees the lane.
     #[inline(always)]
     pub fn release(&self, served: u32) {
+        platform::fence_block();
         self.0
             .fetch_add((served << 2).wrapping_sub(Self::BUSY), Relaxed);
     }
@@ -136,12 +148,14 @@ impl Job {
     pub const PARTIAL: u32 = 1;
     /// The request may have been cancelled, or the runtime killed.
     pub const SUSPECT: u32 = 2;
-    /// Read the ring in bulk, from `seq` on.
-    pub const DRAIN: u32 = 4;
+    /// A scout has run the handler, and left its outcome on the desk.
+    pub const RAN: u32 = 4;
     /// A run of window entries is being served; see [`Job::batch`].
     pub const BATCH: u32 = 8;
     /// The lease is over.
     pub const LEAVE: u32 = 16;
+    /// The handler panicked on a scout.
+    pub const PANICKED: u32 = 32;
 
     /// A job that is not about one request.
     #[inline(always)]
@@ -155,10 +169,10 @@ impl Job {
 
     /// Serves `count` window entries from `first` on; the first is request `seq`.
     #[inline(always)]
-    pub fn batch(seq: u32, first: usize, count: usize) -> Self {
+    pub fn batch(seq: u32, first: u32, count: u32) -> Self {
         let range = Head {
-            low: first as u32,
-            high: count as u32,
+            low: first,
+            high: count,
         };
         Self {
             request: Request(range),
@@ -223,8 +237,9 @@ pub struct Desk {
     pub checked_in: Var<u32>,
     /// When this lane first answered the roll call, or zero.
     pub answered_at: Var<u64>,
-    /// The result of a search by the crew, and the largest value between searches.
-    pub found: AtomicU32,
+    /// The first window entry that is not whole, and the first that cannot be batched.
+    pub first_missing: AtomicU32,
+    pub first_alone: AtomicU32,
     /// The request of a batch that is running, where the CPU runs a batch one by one.
     pub entry: Var<u32>,
     /// The last tag that the grid used.
@@ -238,7 +253,7 @@ pub struct Desk {
     pub tags: [Var<Words>; WINDOW],
     /// For each window entry: the header of its reply.
     pub results: [Var<Head>; WINDOW],
-    /// For each running request: the count of cancellations at which it was last found wanted.
+    /// For each running request: marks the cancellation after which it was last found wanted.
     pub cleared: [Var<u32>; WINDOW],
     pub input: Var<[Words; SMALL_BYTES / 16 + 1]>,
     pub window: Var<[Words; WINDOW * ENTRY_CELLS]>,
@@ -274,7 +289,7 @@ impl Desk {
     #[cfg(target_arch = "nvptx64")]
     #[inline(always)]
     pub fn in_grid(&self) -> bool {
-        crate::platform::has_grid() && self.plan().in_grid != 0
+        platform::has_grid() && self.plan().in_grid != 0
     }
 
     /// Where a request of `len` bytes is staged.

@@ -60,7 +60,7 @@ fn next_tag(desk: &Desk) -> u64 {
 
 #[inline(always)]
 fn used(desk: &Desk, tag: u64) {
-    if crew::thread() == 0 {
+    if crew::first() {
         desk.grid_tag.set(tag);
     }
     crew::sync();
@@ -99,7 +99,7 @@ fn collect<'a>(
         if !crew::any(missing) {
             return true;
         }
-        if crew::any(crew::thread() == 0 && give_up()) {
+        if crew::any(crew::first() && give_up()) {
             return false;
         }
     }
@@ -109,7 +109,7 @@ fn collect<'a>(
 #[inline(always)]
 fn report(desk: &Desk, fence: bool, give_up: impl Fn() -> bool) -> bool {
     let (tag, plan) = (next_tag(desk), desk.plan());
-    if crew::thread() == 0 {
+    if crew::first() {
         if fence {
             release(); // E5
         }
@@ -140,7 +140,7 @@ fn report(desk: &Desk, fence: bool, give_up: impl Fn() -> bool) -> bool {
 pub fn muster(desk: &Desk) -> bool {
     let (plan, start) = (desk.plan(), now_ns());
     let sizes = &plan.launch.sizes;
-    if crew::thread() == 0 {
+    if crew::first() {
         desk.grid_tag.set(desk.common().grid_tag.load(Relaxed));
         desk.grid_failure.store(0, Relaxed);
         desk.common().grid_left[(plan.launch.lease as usize + 1) % 2].store(0, Relaxed);
@@ -156,7 +156,7 @@ pub fn muster(desk: &Desk) -> bool {
     crew::sync();
     // A follower that arrives after the leader has left must not use the next lease's tags.
     acquire();
-    if crew::any(crew::thread() == 0 && over(desk)) {
+    if crew::any(crew::first() && over(desk)) {
         return false;
     }
     report(desk, false, || {
@@ -168,7 +168,7 @@ pub fn muster(desk: &Desk) -> bool {
 #[inline(always)]
 pub fn dismiss(desk: &Desk) {
     let (plan, common) = (desk.plan(), desk.common());
-    if plan.rank == 0 && crew::thread() == 0 {
+    if plan.rank == 0 && crew::first() {
         common.grid_over.store(plan.launch.lease, Relaxed);
         release();
         // After a panic some followers are a few tags ahead.
@@ -333,7 +333,7 @@ pub unsafe fn exchange(desk: &Desk, parts: *mut u8, each: usize, fence: bool, fa
     }
     let failure = desk.grid_failure.load(Relaxed);
     used(desk, tag);
-    if crew::thread() == 0 {
+    if crew::first() {
         desk.grid_failure.store(0, Relaxed);
     }
     failure
@@ -345,7 +345,7 @@ pub unsafe fn exchange(desk: &Desk, parts: *mut u8, each: usize, fence: bool, fa
 pub fn break_up(desk: &Desk) {
     let (plan, common) = (desk.plan(), desk.common());
     let lease = plan.launch.lease;
-    if crew::thread() == 0 {
+    if crew::first() {
         // SAFETY: the swap elects one writer, and the leader reads after it has seen `grid_over`.
         unsafe {
             if desk.panicked.load(Relaxed) != 0
@@ -378,7 +378,7 @@ pub fn break_up(desk: &Desk) {
 pub fn leave_as_follower(desk: &Desk) -> ! {
     dismiss(desk);
     crew::sync();
-    if crew::thread() == 0 {
+    if crew::first() {
         release();
         desk.common().grid_left[desk.plan().launch.lease as usize % 2].fetch_add(1, Relaxed);
     }

@@ -9,12 +9,14 @@ use std::sync::Once;
 use std::time::Duration;
 use std::vec;
 
+use super::crew::Crew;
 use super::desk::{Desk, Var};
-use super::watch::{Turn, Watcher};
-use super::{crew, lease, scout, services};
+use super::scout::{Scout, Turn};
+use super::watch::{Watcher, refresh};
+use super::{lease, services};
 use crate::abi::{Init, Run, outcome, status};
 use crate::platform::{CURRENT, now_ns, relax};
-use crate::wire::{COPY_CELLS, Launch, Words};
+use crate::wire::{COPY_CELLS, Launch, NARROW_CELLS, Words};
 
 /// How long an idle block yields before it starts to sleep.
 const EAGER_NS: u64 = 200_000;
@@ -109,30 +111,34 @@ impl Block {
         let _current = Current::enter(self);
         lease::arrive(desk);
         desk.claim.release(0);
-        let (mut watcher, mut copy, mut idle_since) = (Watcher::NEW, 0, None);
+        let (crew, mut watcher, mut copy, mut idle_since) =
+            (Crew::new(desk), Watcher::NEW, 0, None);
         loop {
-            let mut posted = false;
+            let mut turn = Turn::Nothing;
             if launch.copies > 0 {
                 copy = (copy + 1) % launch.copies as usize;
-                let (cells, width) = (desk.plan().requests.copy(copy), desk.width.load(Relaxed));
                 // The watcher's turn may be long past, so its orders are read again first.
-                super::watch::refresh(desk);
-                posted = scout::look::<{ COPY_CELLS.div_ceil(32) }>(
-                    desk,
-                    cells,
-                    width as usize,
-                    desk.claim.cursor(),
-                );
+                refresh(desk);
+                turn = match (Scout::new(desk, copy), desk.width.load(Relaxed)) {
+                    (scout, width) if width as usize <= NARROW_CELLS => {
+                        scout.look::<1>(desk, width)
+                    }
+                    (scout, width) => scout.look::<{ COPY_CELLS.div_ceil(32) }>(desk, width),
+                };
             }
-            if posted || watcher.turn(desk) != Turn::Nothing {
-                if !crew::work(desk) {
-                    return lease::depart(desk);
+            if turn == Turn::Nothing {
+                turn = watcher.turn(desk);
+            }
+            match turn {
+                Turn::Posted | Turn::Left if !crew.work(desk) => return lease::depart(desk),
+                Turn::Nothing
+                    if now_ns().saturating_sub(*idle_since.get_or_insert_with(now_ns))
+                        < EAGER_NS =>
+                {
+                    relax()
                 }
-                idle_since = None;
-            } else if now_ns().saturating_sub(*idle_since.get_or_insert_with(now_ns)) < EAGER_NS {
-                relax();
-            } else {
-                std::thread::sleep(NAP);
+                Turn::Nothing => std::thread::sleep(NAP),
+                _ => idle_since = None,
             }
         }
     }

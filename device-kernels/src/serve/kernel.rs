@@ -3,8 +3,9 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::desk::Desk;
-use super::watch::{Turn, Watcher};
-use super::{crew as work, grid, lease, scout};
+use super::scout::{Scout, Turn};
+use super::watch::Watcher;
+use super::{crew as work, grid, lease};
 use crate::platform::{self, crew, cycles, warp};
 use crate::wire::{COPY_CELLS, Launch, NARROW_CELLS, WIDE_COPIES};
 
@@ -49,7 +50,7 @@ unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
     if follower {
         platform::invite_successor();
     }
-    if !platform::polls() && crew::thread() == 0 {
+    if !platform::polls() && crew::first() {
         // SAFETY: as above; the other threads wait at the barrier.
         unsafe { lease::furnish(desk, &launch, platform::block()) };
         if !follower {
@@ -59,11 +60,13 @@ unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
     }
     // SAFETY: every thread of the block gets here.
     unsafe { core::arch::asm!("barrier.sync 12;") };
-    if platform::polls() {
-        match crew::thread() / 32 {
+    // A shuffled value tells the compiler that whole warps take each branch.
+    let role = warp::uniform(u32::from(platform::polls()) * (1 + crew::thread() as u32 / 32));
+    if role > 0 {
+        match role {
             _ if follower => {}
-            0 => watch(desk),
-            warp if warp <= launch.copies as usize => poll(desk, warp - 1, launch.copies),
+            1 => watch(desk),
+            _ if role - 2 < launch.copies => poll(desk, role as usize - 2, launch.copies),
             _ => {}
         }
         return;
@@ -77,12 +80,13 @@ unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
     }
     if !ready {
         work::quit(desk, 0);
-    } else if crew::thread() == 0 {
+    } else if crew::first() {
         desk.claim.release(0);
     }
+    let crew = work::Crew::new(desk);
     loop {
         crew::await_job();
-        if !work::work(desk) {
+        if !crew.work(desk) {
             finish(desk);
         }
     }
@@ -93,7 +97,7 @@ fn finish(desk: &Desk) -> ! {
     if desk.in_grid() {
         grid::dismiss(desk);
     }
-    if crew::thread() == 0 {
+    if crew::first() {
         lease::depart(desk);
     }
     platform::exit()
@@ -102,7 +106,7 @@ fn finish(desk: &Desk) -> ! {
 /// The rest of the lease for a crew thread that cannot return to the serve loop.
 #[inline(never)]
 pub fn abandon(desk: &Desk) -> ! {
-    work::wind_down(desk);
+    work::wind_down();
     crew::await_job();
     finish(desk)
 }
@@ -137,7 +141,7 @@ fn watch(desk: &Desk) {
         fastest = fastest.min(cycles().wrapping_sub(start));
         turns += 1;
         if turns % SAMPLES == 0 {
-            if crew::thread() == 0 {
+            if crew::first() {
                 // A new rate shifts every scout's turn, so small changes are ignored.
                 let known = &desk.home().read_cycles;
                 if known.load(Relaxed).abs_diff(fastest) > fastest / 16 {
@@ -152,23 +156,20 @@ fn watch(desk: &Desk) {
 
 #[inline(always)]
 fn poll(desk: &Desk, index: usize, copies: u32) {
-    let copy = desk.plan().requests.copy(index);
+    let scout = Scout::new(desk, index);
     let share = |scouts: u32| u32::MAX / scouts * index as u32;
     let (narrow_share, wide_share) = (share(copies), share(copies.min(WIDE_COPIES as u32)));
-    while warp::once(|| desk.leaving.load(Relaxed)) == 0 {
-        let width = warp::once(|| desk.width.load(Relaxed)) as usize;
-        let rate = desk.rate.load(Relaxed);
-        if width <= NARROW_CELLS {
+    while warp::uniform(desk.leaving.load(Relaxed)) == 0 {
+        let (width, rate) = (
+            warp::uniform(desk.width.load(Relaxed)),
+            warp::uniform(desk.rate.load(Relaxed)),
+        );
+        if width as usize <= NARROW_CELLS {
             await_turn(rate, narrow_share);
-            scout::look::<1>(desk, copy, width, warp::once(|| desk.claim.cursor()));
+            scout.look::<1>(desk, width);
         } else if index < WIDE_COPIES {
             await_turn(rate / 100 * desk.plan().launch.tune[1], wide_share);
-            scout::look::<{ COPY_CELLS / 32 }>(
-                desk,
-                copy,
-                width,
-                warp::once(|| desk.claim.cursor()),
-            );
+            scout.look::<{ COPY_CELLS / 32 }>(desk, width);
         } else {
             platform::relax();
         }

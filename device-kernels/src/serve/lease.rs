@@ -58,7 +58,6 @@ pub unsafe fn furnish(desk: &Desk, launch: &Launch, block: u32) {
     ] {
         flag.store(0, Relaxed);
     }
-    desk.found.store(u32::MAX, Relaxed);
     desk.width.store(
         desk.home().width.load(Relaxed).max(HEAD_CELLS as u32),
         Relaxed,

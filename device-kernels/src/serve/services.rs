@@ -141,7 +141,8 @@ pub fn should_stop(desk: &Desk) -> u32 {
         None => (0, job.request),
     };
     // The host's mark costs a trip over the bus, so it is read once for each new cancellation.
-    let (seq, count) = (job.seq + offset as u32, desk.cancel_count.load(Relaxed));
+    let seq = job.seq + offset as u32;
+    let count = desk.cancel_count.load(Relaxed) ^ seq.rotate_left(16);
     if desk.stopping.load(Relaxed) == 0
         && (!desk.maybe_cancelled(seq) || desk.cleared[offset].get() == count)
     {
@@ -227,6 +228,13 @@ pub unsafe fn panic(desk: &Desk, file: *const u8, len: u32, line: u32) {
     }
     #[cfg(target_arch = "nvptx64")]
     {
+        // A scout's other threads find the outcome, and call the crew.
+        if platform::polls() {
+            desk.outcome
+                .set(crate::abi::outcome(status::PANICKED, line));
+            platform::fence_block();
+            platform::exit();
+        }
         crew::any(true);
         super::kernel::abandon(desk);
     }

@@ -1,9 +1,11 @@
 //! Moving one message between a ring and the staging areas, with the whole crew.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use super::desk::{Desk, Job};
 use crate::abi::status;
 use crate::platform::{crew, pipeline, spread};
-use crate::wire::{HEAD_CELLS, Reply, Request, Words, release, tail_tag};
+use crate::wire::{COPY_CELLS, Cell, HEAD_CELLS, Reply, Request, Words, release, tail_tag};
 
 /// Reads of a tail before the crew gives the lane back, since the host may have been preempted.
 const TAIL_TRIES: u32 = if cfg!(loom) { 1 } else { 8 };
@@ -16,6 +18,14 @@ const TAIL_TRIES: u32 = if cfg!(loom) { 1 } else { 8 };
 pub unsafe fn stage(message: *mut u8, index: usize, Words([a, b, c, _]): Words) {
     // SAFETY: the caller's promise; staging areas are aligned.
     unsafe { message.cast::<[u32; 3]>().add(index).write([a, b, c]) }
+}
+
+/// # Safety
+/// `cell` is in a reply ring.
+#[inline(always)]
+pub unsafe fn put_cell(cell: *const Cell, [a, b, c]: [u32; 3], tag: u32) {
+    // SAFETY: the caller's promise.
+    unsafe { &*cell }.store(Words([a, b, c, tag]));
 }
 
 /// Stages what the poller did not see, and tells whether the request is now whole.
@@ -35,7 +45,8 @@ pub fn fetch(desk: &Desk, job: Job) -> bool {
         return true;
     }
     let tail = ring.tail(job.request.slot());
-    (0..TAIL_TRIES).any(|_| {
+    let mut tries = 0;
+    loop {
         let mut missing = false;
         pipeline::<3, Words>(
             head.cells() - HEAD_CELLS,
@@ -47,8 +58,12 @@ pub fn fetch(desk: &Desk, job: Job) -> bool {
                 unsafe { stage(desk.input.ptr().cast(), HEAD_CELLS + index, cell) };
             },
         );
-        !crew::any(missing)
-    })
+        tries += 1;
+        let whole = !crew::any(missing);
+        if whole || tries == TAIL_TRIES {
+            return whole;
+        }
+    }
 }
 
 /// The header that reports a handler's `outcome`.
@@ -63,37 +78,12 @@ pub fn reply_for(desk: &Desk, outcome: u64) -> Reply {
     Reply::new(code, value, len, desk.plan().replies.geometry.fenced(len))
 }
 
-/// Writes tagged cell `index` of a reply whose payload is at `from`.
-///
-/// # Safety
-/// `index` is one of the reply's cells, and `from` is readable up to the end of it.
-#[inline(always)]
-pub unsafe fn put_cell(
-    desk: &Desk,
-    slot: usize,
-    seq: u32,
-    reply: Reply,
-    from: *const u8,
-    index: usize,
-) {
-    let ring = &desk.plan().replies;
-    // SAFETY: the caller's promise.
-    unsafe {
-        let [a, b, c] = from.cast::<[u32; 3]>().add(index).read();
-        let cell = match ring.head(slot).get(index) {
-            Some(cell) => cell,
-            None => &*ring.tail(slot).add(index - HEAD_CELLS),
-        };
-        cell.store(Words([a, b, c, reply.0.tag(seq, index)]));
-    }
-}
-
 /// Writes the reply to `job` from `from`, which is a staging area.
 #[inline(always)]
 pub fn publish(desk: &Desk, job: Job, reply: Reply, from: *const u8) {
-    let slot = job.request.slot();
+    let (ring, slot) = (&desk.plan().replies, job.request.slot());
     if reply.0.fenced() {
-        let body = desk.plan().replies.body(slot);
+        let body = ring.body(slot);
         pipeline::<8, Words>(
             reply.0.bytes().div_ceil(16),
             // SAFETY: staging is aligned and ends in a whole cell.
@@ -103,12 +93,31 @@ pub fn publish(desk: &Desk, job: Job, reply: Reply, from: *const u8) {
         );
         crew::sync();
     }
-    let ordered = reply.0.fenced() || job.request.has(Request::WRITES);
-    spread(reply.0.cells(), |index| {
-        if ordered {
-            release(); // E3, E5
-        }
-        // SAFETY: staging holds every cell of a tagged reply.
-        unsafe { put_cell(desk, slot, job.seq, reply, from, index) };
+    let cells = reply.0.cells();
+    if (reply.0.fenced() || job.request.has(Request::WRITES)) && crew::thread() < cells {
+        release(); // E3, E5
+    }
+    // SAFETY: staging holds every cell of a tagged reply, and so does the slot.
+    spread(cells, |index| unsafe {
+        let payload = from.cast::<[u32; 3]>().add(index).read();
+        put_cell(
+            ring.strip(index).at(slot),
+            payload,
+            reply.0.tag(job.seq, index),
+        );
     });
+}
+
+/// Lets scouts read as many cells as either of the last two requests had, since fetching the rest
+/// of a message costs a second trip over the bus. One thread calls it, under the claim.
+#[inline(always)]
+pub fn follow_width(desk: &Desk, request: Request) {
+    let cells = request.0.cells();
+    let cells = if cells <= COPY_CELLS {
+        cells
+    } else {
+        HEAD_CELLS
+    } as u32;
+    desk.width.store(cells.max(desk.last_cells.get()), Relaxed);
+    desk.last_cells.set(cells);
 }

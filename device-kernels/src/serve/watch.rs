@@ -4,9 +4,9 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::desk::{Desk, Job};
 use super::roll::Roll;
-use super::scout::Sight;
+use super::scout::{Sight, Turn, post};
 use crate::platform::{crew, now_ns, warp};
-use crate::wire::{COPY_CELLS, HEAD_CELLS, Request};
+use crate::wire::{CELL_BYTES, COPY_CELLS, HEAD_CELLS, Request};
 
 /// Leases in flight are at most this many behind the one that the host retires.
 const RETIRE_REACH: u32 = 4;
@@ -56,16 +56,6 @@ pub fn refresh(desk: &Desk) {
     }
 }
 
-/// What one turn of the watcher came to.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Turn {
-    Nothing,
-    /// The crew has a request.
-    Posted,
-    /// The crew has the order to leave.
-    Left,
-}
-
 /// The watcher's memory between turns.
 pub struct Watcher {
     /// A request that was left for the scouts once already.
@@ -80,58 +70,55 @@ impl Watcher {
     /// Reads the ring's next head and the control words in one trip, and acts on them.
     #[inline(always)]
     pub fn turn(&mut self, desk: &Desk) -> Turn {
-        let cursor = warp::once(|| desk.claim.cursor());
-        let sight = Sight::<1>::read(
-            desk.plan().requests.head(cursor as usize),
-            HEAD_CELLS,
-            cursor,
-        );
-        if warp::once(|| must_leave(desk, Orders::read(desk), Roll::read(desk)).into()) != 0 {
+        // Reads of one line take turns on the bus, so the ring is left to the crew while it works.
+        let (cursor, width) = desk
+            .claim
+            .idle_cursor()
+            .map_or((0, 0), |cursor| (cursor, HEAD_CELLS as u32));
+        let sight = Sight::<1>::read(desk.plan().requests.head(cursor as usize), width, cursor);
+        warp::first(|| decide(desk, Orders::read(desk), Roll::read(desk)));
+        if warp::uniform(desk.leaving.load(Relaxed)) != 0 {
             crew::wake();
             return Turn::Left;
         }
-        let Some((seq, request)) = sight.request() else {
+        let Some(sighting) = sight.request() else {
             return Turn::Nothing;
         };
-        // A scout may be about to bring the whole message, where this would fetch its tail.
-        let copied = (HEAD_CELLS + 1..=COPY_CELLS).contains(&request.0.cells())
-            && !request.has(Request::BACKLOG)
+        // A scout is about to bring it, and is quicker with it, unless its copy was overwritten.
+        let copied = sighting.request.0.within((COPY_CELLS * CELL_BYTES) as u32)
+            && !sighting.request.has(Request::BACKLOG)
             && desk.plan().launch.copies > 0;
-        if copied && self.passed_over != seq {
-            self.passed_over = seq;
+        if copied && core::mem::replace(&mut self.passed_over, sighting.seq) != sighting.seq {
             return Turn::Nothing;
         }
-        if sight.post(desk, seq, request, false) {
-            Turn::Posted
-        } else {
-            Turn::Nothing
-        }
+        sight
+            .take(desk, sighting, false)
+            .map_or(Turn::Nothing, post)
     }
 }
 
 /// Decides whether the lease ends now, and if so writes the order to leave.
 #[inline(always)]
-fn must_leave(desk: &Desk, orders: Orders, roll: Roll) -> bool {
+fn decide(desk: &Desk, orders: Orders, roll: Roll) {
     let retiring = orders.mirror(desk);
     let quitting = desk.quitting.load(Relaxed) != 0;
     if !(retiring || quitting || roll.calls(desk, now_ns())) {
         if desk.claim.wanted() {
             desk.claim.let_go();
         }
-        return false;
+        return;
     }
     // A crew that quits keeps the claim, so that no scout posts to it.
     if !desk.claim.want() && !quitting {
-        return false;
+        return;
     }
     // A pause goes by the roll call, so that one which a long handler defeats costs no other lane.
     if quitting || desk.stopping.load(Relaxed) != 0 {
         roll.resign(desk);
     } else if !roll.answer(desk) {
         desk.claim.let_go();
-        return false;
+        return;
     }
     desk.leaving.store(1, Relaxed);
     desk.job.set(Job::order(0, Job::LEAVE));
-    true
 }

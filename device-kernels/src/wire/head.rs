@@ -3,7 +3,7 @@
 //! Each of a head's four tag words holds a 16-bit tag and a quarter of the 64-bit header, so 48
 //! bytes and their header fit one cache line. No tag is zero, so zeroed memory reads as empty.
 
-use super::{HEAD_CELLS, HEAD_PERIOD, SEQ_MASK, cells_for};
+use super::{CELL_BYTES, HEAD_CELLS, HEAD_PERIOD, SEQ_MASK, cells_for};
 
 const HEAD_MASK: u32 = HEAD_PERIOD as u32 - 1;
 const LEN_MASK: u32 = (1 << 24) - 1;
@@ -84,6 +84,18 @@ impl Head {
     #[inline(always)]
     pub const fn fenced(self) -> bool {
         self.low & FENCED != 0
+    }
+
+    /// Whether the message is tagged and has at most `bytes`.
+    #[inline(always)]
+    pub const fn within(self, bytes: u32) -> bool {
+        self.low & (LEN_MASK | FENCED) <= bytes
+    }
+
+    /// Whether a tagged message has cell `index`. Unlike [`Head::cells`], it needs no division.
+    #[inline(always)]
+    pub const fn has_cell(self, index: usize) -> bool {
+        (index < HEAD_CELLS) | (((index * CELL_BYTES) as u32) < self.low & LEN_MASK)
     }
 
     /// The tagged cells of this message.

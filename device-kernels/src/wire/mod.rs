@@ -11,7 +11,7 @@ pub use board::{Board, Control, EVENT_RECORDS, Record, Residence};
 pub use cell::{Cell, Words, acquire, release};
 pub use head::{Head, Reply, Request, head_tag, tail_tag};
 pub use launch::{Common, Home, Launch, PanicSite, Sizes};
-pub use ring::{Geometry, Ring};
+pub use ring::{Geometry, Ring, Strip};
 
 /// The atomics of every word that both sides see. The models swap in loom's.
 pub mod atomic {

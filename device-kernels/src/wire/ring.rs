@@ -76,6 +76,22 @@ impl Geometry {
     }
 }
 
+/// One cell of a tagged message, in every slot.
+#[derive(Clone, Copy)]
+pub struct Strip {
+    first: *const Cell,
+    stride: u32,
+}
+
+impl Strip {
+    /// The cell in `slot`.
+    #[inline(always)]
+    pub fn at(self, slot: usize) -> *const Cell {
+        self.first
+            .wrapping_add((slot as u32).wrapping_mul(self.stride) as usize)
+    }
+}
+
 /// One ring, as one side addresses it.
 ///
 /// A request's head is at its sequence number, so heads are read in order. Everything else is at
@@ -84,6 +100,8 @@ impl Geometry {
 #[repr(C)]
 pub struct Ring {
     base: *const Cell,
+    tails: *const Cell,
+    bodies: *const Cell,
     /// The ring's shape.
     pub geometry: Geometry,
 }
@@ -100,8 +118,11 @@ impl Ring {
     /// There are more than `lane` such rings, and they outlive every use of this one.
     #[inline(always)]
     pub const unsafe fn new(first: *const Cell, lane: usize, geometry: Geometry) -> Self {
+        let base = first.wrapping_add(lane * geometry.cells());
         Self {
-            base: first.wrapping_add(lane * geometry.cells()),
+            base,
+            tails: base.wrapping_add(geometry.tails_at()),
+            bodies: base.wrapping_add(geometry.bodies_at()),
             geometry,
         }
     }
@@ -128,15 +149,31 @@ impl Ring {
     /// The first cell after the head of the tagged message in `slot`.
     #[inline(always)]
     pub fn tail(&self, slot: usize) -> *const Cell {
-        self.base
-            .wrapping_add(self.geometry.tails_at() + slot * self.geometry.tail_cells())
+        self.strip(HEAD_CELLS).at(slot)
+    }
+
+    /// Cell `index` of the tagged replies.
+    #[inline(always)]
+    pub fn strip(&self, index: usize) -> Strip {
+        let (first, stride) = if index < HEAD_CELLS {
+            (self.base, HEAD_CELLS as u32)
+        } else {
+            (
+                self.tails.wrapping_sub(HEAD_CELLS),
+                self.geometry.tail_cells,
+            )
+        };
+        Strip {
+            first: first.wrapping_add(index),
+            stride,
+        }
     }
 
     /// The first cell of the fenced payload in `slot`. Bodies are apart from tails, so that no
     /// payload is ever taken for a tag.
     #[inline(always)]
     pub fn body(&self, slot: usize) -> *const Cell {
-        self.base
-            .wrapping_add(self.geometry.bodies_at() + slot * self.geometry.body_cells as usize)
+        self.bodies
+            .wrapping_add(slot * self.geometry.body_cells as usize)
     }
 }

@@ -1,5 +1,6 @@
 //! Programs: their code for each backend, and what they say about themselves.
 
+mod inline;
 mod layout;
 mod manifest;
 mod splice;

@@ -1,29 +1,32 @@
 //! Joins a program's PTX and the serve loop's into one module.
 //!
-//! The driver's linker would leave real calls between the two, where one module lets its compiler
-//! inline them. The program comes first and keeps its line numbers, for the compiler's log.
+//! The driver's linker would leave real calls between the two, where in one text they can be
+//! inlined. The program comes first and keeps its line numbers, for the compiler's log.
 
 use warpmail_device::__private::SERVE_PTX;
 use warpmail_device::abi::{BLOCK_THREADS, VERSION};
 
+use super::inline::inline;
 use crate::error::{Error, ErrorKind, Result};
 
+const HEADER_END: &str = ".address_size 64";
 const EXPORTS: [&str; 4] = ["run_thread", "run_block", "init", "describe"];
-/// Small or hot functions. The compiler inlines a function that has one caller, so each caller of
-/// these gets a copy of its own. The program's comes first, since it calls the others.
-const INLINED: [&str; 12] = [
-    "warpmail_v1_run_thread",
-    "warpmail_state",
-    "warpmail_params",
-    "warpmail_scratch",
-    "warpmail_shard",
-    "warpmail_partials",
-    "warpmail_output",
-    "warpmail_lane",
-    "warpmail_rank",
-    "warpmail_ranks",
-    "warpmail_sync",
-    "warpmail_exchange",
+/// What is inlined, as the name that is called and the function behind it. The program's own come
+/// last, so that they bring their inlined services with them.
+const INLINED: [(&str, &str); 13] = [
+    ("warpmail_state", "warpmail_state"),
+    ("warpmail_params", "warpmail_params"),
+    ("warpmail_scratch", "warpmail_scratch"),
+    ("warpmail_shard", "warpmail_shard"),
+    ("warpmail_partials", "warpmail_partials"),
+    ("warpmail_output", "warpmail_output"),
+    ("warpmail_lane", "warpmail_lane"),
+    ("warpmail_rank", "warpmail_rank"),
+    ("warpmail_ranks", "warpmail_ranks"),
+    ("warpmail_sync", "warpmail_sync"),
+    ("warpmail_exchange", "warpmail_exchange"),
+    ("warpmail_express", "warpmail_v1_run_thread"),
+    ("warpmail_v1_run_block", "warpmail_v1_run_block"),
 ];
 
 /// What the module is compiled for.
@@ -60,11 +63,23 @@ pub fn splice(program: &str, target: Target) -> Result<String> {
     let program = raise(&program, ".target sm_", if one_way { "90" } else { "75" })?;
     let program = confine_barriers(&declare_services(&program)).replace("%ntid.y", "1");
 
-    let mut module = program + &serve_loop(target.grid, one_way);
-    module = module.replace(".visible .func", ".func");
-    for name in INLINED {
-        module = copy_for_each_caller(&module, name)
-            .ok_or_else(|| invalid(&format!("`{name}` is cut short")))?;
+    let serve = serve_loop(target.grid, one_way);
+    let (variables, serve): (Vec<_>, Vec<_>) = serve
+        .lines()
+        .partition(|line| line.starts_with(".shared") || line.starts_with(".extern .shared"));
+    let serve = serve.join("\n");
+    // Inlined services bring the serve loop's own names into the program, so those come first.
+    let (header, rest) = program
+        .split_once(HEADER_END)
+        .ok_or_else(|| invalid("its addresses are not 64-bit"))?;
+    let module = format!(
+        "{header}{HEADER_END} {} {}{rest}\n{serve}",
+        variables.join(" "),
+        declarations(&serve)
+    );
+    let mut module = module.replace(".visible .func", ".func");
+    for (called, function) in INLINED {
+        module = inline(&module, called, function);
     }
     Ok(module)
 }
@@ -183,12 +198,13 @@ fn confine_barriers(program: &str) -> String {
 /// The serve loop without its header and its imports, specialised at its marked instructions.
 fn serve_loop(grid: bool, one_way: bool) -> String {
     let body = SERVE_PTX
-        .split_once(".address_size 64")
+        .split_once(HEADER_END)
         .map_or("", |(_, body)| body);
     let mut parts = body.split(".extern .func");
     let mut text = parts.next().unwrap_or_default().to_owned();
     text.extend(parts.map(|part| part.split_once(';').map_or("", |(_, rest)| rest)));
-    text = text.replace("\n.noreturn", "");
+    // A Rust program has private functions of the same names.
+    text = text.replace("\n.noreturn", "").replace("_RN", "_serve_RN");
     if let Some(entry) = text.find(".entry warpmail_serve(")
         && let Some(body) = text[entry..].find('{')
     {
@@ -207,52 +223,13 @@ fn serve_loop(grid: bool, one_way: bool) -> String {
     text
 }
 
-/// Where the definition of function `name` starts, where its body does, and where that ends.
-fn definition(module: &str, name: &str) -> Option<(usize, usize, usize)> {
-    let (start, body) = module.match_indices(name).find_map(|(at, _)| {
-        let line = module[..at].rfind('\n').map_or(0, |end| end + 1);
-        let rest = &module[at + name.len()..];
-        let end = rest.find(['{', ';'])?;
-        let defines = module[line..at].trim_start().starts_with(".func")
-            && rest.trim_start().starts_with('(');
-        (defines && rest[end..].starts_with('{')).then_some((line, at + name.len() + end))
-    })?;
-    let mut depth = 0;
-    let len = module[body..].bytes().position(|byte| {
-        depth += i32::from(byte == b'{') - i32::from(byte == b'}');
-        depth == 0
-    })?;
-    Some((start, body, body + len + 1))
-}
-
-fn copy_for_each_caller(module: &str, name: &str) -> Option<String> {
-    let (start, body, end) = definition(module, name)?;
-    let call = format!("{name},");
-    let mut parts = module.split(&call);
-    let mut out = parts.next()?.to_owned();
-    let (mut declarations, mut definitions) = (String::new(), String::new());
-    for (index, part) in parts.enumerate() {
-        let copy = if index == 0 {
-            name.to_owned()
-        } else {
-            format!("{name}_{index}")
-        };
-        out.extend([&copy, ",", part]);
-        if index > 0 {
-            let signature = module[start..body].replacen(name, &copy, 1);
-            declarations.extend(
-                signature
-                    .lines()
-                    .map(|line| line.split("//").next().unwrap_or_default())
-                    .chain(["; "]),
-            );
-            definitions.extend(["\n", &signature, &module[body..end], "\n"]);
-        }
-    }
-    let header = ".address_size 64";
-    out.insert_str(
-        out.find(header)? + header.len(),
-        &format!(" {declarations}"),
-    );
-    Some(out + &definitions)
+/// Declarations of the serve loop's private functions, on one line.
+fn declarations(serve: &str) -> String {
+    let signatures = serve
+        .split("\n.func")
+        .skip(1)
+        .filter_map(|text| text.split(['{', ';']).next());
+    signatures
+        .map(|signature| format!(".func{}; ", signature.replace('\n', " ")))
+        .collect()
 }

@@ -7,6 +7,7 @@ use super::Failure;
 use crate::abi::{self, status};
 use crate::message::Message;
 use crate::payload::Payload;
+pub(super) use crate::platform::aligned;
 
 /// Memory that all threads of a block see: its output, state, scratch or a buffer.
 ///
@@ -128,16 +129,9 @@ pub(super) fn output(bytes: usize) -> Result<*mut u8, Failure> {
     }
 }
 
-/// Like [`aligned`], for an address that is also in shared memory.
+/// Shows the compiler that `place` is aligned and in shared memory.
 #[inline(always)]
 pub(super) fn on_chip(place: *mut u8) -> *mut u8 {
     // SAFETY: callers pass only addresses that `abi.rs` documents as shared memory.
-    unsafe { crate::platform::in_shared(place) }
-}
-
-/// Shows the compiler that an address is aligned to 16, as `abi.rs` promises, so that it uses wide
-/// accesses.
-#[inline(always)]
-pub(super) fn aligned(place: *mut u8) -> *mut u8 {
-    place.map_addr(|address| address & !15)
+    aligned(unsafe { crate::platform::in_shared(place) })
 }

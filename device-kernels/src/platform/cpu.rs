@@ -66,6 +66,10 @@ pub unsafe fn in_shared(address: *mut u8) -> *mut u8 {
     address
 }
 
+pub fn aligned(address: *mut u8) -> *mut u8 {
+    address
+}
+
 pub fn opaque(value: u32) -> u32 {
     value
 }

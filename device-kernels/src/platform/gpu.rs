@@ -95,6 +95,12 @@ pub fn exit() -> ! {
     unsafe { asm!("exit;", options(noreturn)) }
 }
 
+/// Shows the compiler that `address` is aligned to 16, so that it uses wide accesses.
+#[inline(always)]
+pub fn aligned(address: *mut u8) -> *mut u8 {
+    address.mask(!15)
+}
+
 /// Tells the compiler that `address` is in shared memory, which spares it generic accesses.
 ///
 /// # Safety
@@ -106,13 +112,12 @@ pub unsafe fn in_shared(address: *mut u8) -> *mut u8 {
         #[link_name = "llvm.nvvm.isspacep.shared"]
         fn is_shared(address: *const u8) -> bool;
     }
-    let mut before: *mut u8;
+    let before: *mut u8;
     // SAFETY: the caller's promise. LLVM applies the hint only to offsets from the address that it
     // is about, so that is a step back, which is still inside the shared window. It also drops a
     // hint whose condition has no other use, hence the comment that takes it.
     unsafe {
         asm!("sub.u64 {}, {}, 128;", out(reg64) before, in(reg64) address, options(pure, nomem, nostack));
-        before = before.map_addr(|address| address & !15);
         let shared = is_shared(before);
         asm!("// {}", in(reg32) u32::from(shared), options(nomem, nostack));
         core::hint::assert_unchecked(shared);

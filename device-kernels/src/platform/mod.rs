@@ -36,7 +36,7 @@ pub(crate) fn pipeline<const DEPTH: usize, T: Copy + Default>(
                 *value = load(index(step) as usize);
             }
         }
-        for (step, value) in values.into_iter().enumerate() {
+        for (step, &value) in values.iter().enumerate() {
             if step == 0 || index(step) < count {
                 store(index(step) as usize, value);
             }

@@ -61,12 +61,8 @@ impl Head {
     /// The tag word of cell `index` of message `seq`.
     #[inline(always)]
     pub const fn tag(self, seq: u32, index: usize) -> u32 {
-        let half = if index & 2 == 0 { self.low } else { self.high };
-        let quarter = if index & 1 == 0 {
-            half << 16
-        } else {
-            half & 0xffff_0000
-        };
+        let header = self.low as u64 | (self.high as u64) << 32;
+        let quarter = ((header >> (index as u32 % 4 * 16)) as u32) << 16;
         if index < HEAD_CELLS {
             quarter | head_tag(seq)
         } else {

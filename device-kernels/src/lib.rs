@@ -5,7 +5,7 @@
 #![no_std]
 #![cfg_attr(
     target_arch = "nvptx64",
-    feature(abi_ptx, asm_experimental_arch, link_llvm_intrinsics, ptr_mask)
+    feature(abi_ptx, asm_experimental_arch, link_llvm_intrinsics)
 )]
 #![cfg_attr(
     target_arch = "nvptx64",

@@ -7,7 +7,6 @@ use super::Failure;
 use crate::abi::{self, status};
 use crate::message::Message;
 use crate::payload::Payload;
-pub(super) use crate::platform::aligned;
 
 /// Memory that all threads of a block see: its output, state, scratch or a buffer.
 ///
@@ -129,9 +128,16 @@ pub(super) fn output(bytes: usize) -> Result<*mut u8, Failure> {
     }
 }
 
+/// Shows the compiler that `place` is aligned to 16.
+#[inline(always)]
+pub(super) fn aligned(place: *mut u8) -> *mut u8 {
+    // SAFETY: callers pass only addresses that `abi.rs` documents as aligned.
+    unsafe { crate::platform::aligned(place) }
+}
+
 /// Shows the compiler that `place` is aligned and in shared memory.
 #[inline(always)]
 pub(super) fn on_chip(place: *mut u8) -> *mut u8 {
     // SAFETY: callers pass only addresses that `abi.rs` documents as shared memory.
-    aligned(unsafe { crate::platform::in_shared(place) })
+    unsafe { crate::platform::in_shared(place) }
 }

@@ -66,7 +66,7 @@ pub unsafe fn in_shared(address: *mut u8) -> *mut u8 {
     address
 }
 
-pub fn aligned(address: *mut u8) -> *mut u8 {
+pub unsafe fn aligned(address: *mut u8) -> *mut u8 {
     address
 }
 

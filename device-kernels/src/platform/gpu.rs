@@ -97,8 +97,20 @@ pub fn exit() -> ! {
 
 /// Shows the compiler that `address` is aligned to 16, so that it uses wide accesses.
 #[inline(always)]
-pub fn aligned(address: *mut u8) -> *mut u8 {
-    address.mask(!15)
+pub unsafe fn aligned(address: *mut u8) -> *mut u8 {
+    // SAFETY: the caller's promise.
+    unsafe { hint(address.addr().is_multiple_of(16)) };
+    address
+}
+
+/// LLVM drops a hint whose condition has no other use, so a comment takes it too.
+#[inline(always)]
+unsafe fn hint(fact: bool) {
+    // SAFETY: the caller promises the fact.
+    unsafe {
+        asm!("// {}", in(reg32) u32::from(fact), options(nomem, nostack));
+        core::hint::assert_unchecked(fact);
+    }
 }
 
 /// Tells the compiler that `address` is in shared memory, which spares it generic accesses.
@@ -114,13 +126,10 @@ pub unsafe fn in_shared(address: *mut u8) -> *mut u8 {
     }
     let before: *mut u8;
     // SAFETY: the caller's promise. LLVM applies the hint only to offsets from the address that it
-    // is about, so that is a step back, which is still inside the shared window. It also drops a
-    // hint whose condition has no other use, hence the comment that takes it.
+    // is about, so that is a step back, which is still inside the shared window.
     unsafe {
         asm!("sub.u64 {}, {}, 128;", out(reg64) before, in(reg64) address, options(pure, nomem, nostack));
-        let shared = is_shared(before);
-        asm!("// {}", in(reg32) u32::from(shared), options(nomem, nostack));
-        core::hint::assert_unchecked(shared);
+        hint(is_shared(aligned(before)));
     }
     before.wrapping_add(128)
 }

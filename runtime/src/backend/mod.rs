@@ -130,7 +130,7 @@ fn plan(settings: &Settings, manifest: &Manifest) -> Result<Launch> {
         lease: settings.first_lease,
         first_seq: settings.first_seq as u32,
         tune: [
-            tune.first().copied().unwrap_or(120),
+            tune.first().copied().unwrap_or(105),
             tune.get(1).copied().unwrap_or(75),
             tune.get(2).copied().unwrap_or(0),
         ],

@@ -86,6 +86,11 @@ impl Builder {
         /// Whether to start a program that needs many more than the 128 registers that a thread
         /// has, and so runs slowly. The default is to refuse it.
         allow_spills: bool,
+        /// The most host memory that mapped and write-combined buffers can pin together. None is
+        /// taken before it is needed. The default is 1 GiB.
+        host_pool_bytes: usize,
+        /// The same for device buffers. The default is 4 GiB.
+        device_pool_bytes: usize,
     }
 
     /// Starts the counters at other values, so that tests can cross their wrap points.

@@ -34,8 +34,18 @@ pub enum ErrorKind {
     Driver,
     /// The system could not give memory or a thread.
     OutOfResources,
-    /// A request or a reply is over the limit.
+    /// A request or a reply is over the limit, or a buffer's size overflows.
     TooLarge,
+    /// A buffer does not fit under its pool's limit.
+    PoolFull,
+    /// A pitch is below the width, or two shapes do not match.
+    InvalidShape,
+    /// A rectangle or a range reaches outside its buffer.
+    OutOfRange,
+    /// A buffer cannot be used that way: it is read-only, an array, or overlaps one that is written.
+    InvalidBuffer,
+    /// A buffer or a client belongs to another runtime.
+    WrongRuntime,
     /// Every slot is in use.
     Full,
     /// Every slot holds a reply that nobody collects, so waiting would never end.

@@ -40,6 +40,8 @@ mod driver;
 
 mod memory;
 
+mod buffer;
+
 mod program;
 
 mod ring;
@@ -52,10 +54,20 @@ mod keeper;
 
 mod client;
 
+mod transfer;
+
 mod runtime;
+
+mod bulk;
 
 mod builder;
 
+pub use buffer::{
+    Arguments, Buffer, BufferError, CudaArray, DeviceBuffer, MappedBuffer, Pitched,
+    RegisteredBuffer, SharedBuffer, Texel, WriteCombinedBuffer,
+};
+#[cfg(feature = "cust")]
+pub use buffer::{CustBuffer, CustMemory};
 pub use builder::Builder;
 pub use client::{Call, Client, Events, Params, Stream, Submit, Ticket};
 pub use driver::{DeviceInfo, RemainingSms};
@@ -65,6 +77,7 @@ pub use mailbox::{Health, LaneStats, Stats};
 pub use program::Program;
 pub use runtime::Runtime;
 pub use settings::{Backend, RequestMemory, Residency, Settings, WaitPolicy, Wire};
+pub use transfer::{BufferTicket, Buffers, Chain, External, View};
 pub use warpmail_device::{
     Block, Failure, Float, Grid, Handlers, In, In2d, Level, Message, Operation, Out, Out2d,
     Payload, Reply, Rows, RowsMut, Shared, Spread, Thread, builtin, message, program,

@@ -18,6 +18,7 @@ use crate::program::Program;
 use crate::ring::{End, Lane};
 use crate::settings::Settings;
 use crate::sync::{Mutex, deadline, poll_until, spawn};
+use crate::transfer::Dispatch;
 
 /// How long `Drop` lets accepted requests finish.
 const DROP_TIMEOUT: Duration = Duration::from_secs(1);
@@ -43,6 +44,7 @@ const GRACE: Duration = Duration::from_millis(250);
 /// ```
 pub struct Runtime {
     pub(crate) mailbox: Arc<Mailbox>,
+    pub(crate) dispatch: Arc<Dispatch>,
     desk: Arc<Desk>,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
@@ -90,18 +92,12 @@ impl Runtime {
             }
         };
         let runtime = Self {
+            dispatch: Dispatch::new(&mailbox),
             mailbox,
             desk,
             threads: Mutex::new(vec![keeper]),
         };
-        for (role, body) in [
-            ("poller", mailbox::poll as fn(&Mailbox)),
-            ("monitor", mailbox::monitor),
-        ] {
-            let mailbox = runtime.mailbox.clone();
-            let thread = spawn(role, move || body(&mailbox))?;
-            runtime.threads.lock().push(thread);
-        }
+        runtime.start_threads()?;
         runtime.await_first_lease(limit)?;
         tracing::info!(
             device = runtime.device().map(DeviceInfo::name),
@@ -109,6 +105,25 @@ impl Runtime {
             "the runtime is serving"
         );
         Ok(runtime)
+    }
+
+    fn start_threads(&self) -> Result<()> {
+        let mut threads = self.threads.lock();
+        let mut start = |role, body: fn(&Dispatch)| {
+            let dispatch = self.dispatch.clone();
+            spawn(role, move || body(&dispatch)).map(|thread| threads.push(thread))
+        };
+        start("poller", |dispatch| mailbox::poll(&dispatch.mailbox))?;
+        // The monitor makes no driver call, so it is the one that ends the two threads after it.
+        start("monitor", |dispatch| {
+            mailbox::monitor(&dispatch.mailbox, || dispatch.mind_gates());
+            dispatch.wind_up();
+        })?;
+        start("courier", Dispatch::run)?;
+        if let Some(body) = self.dispatch.pools.janitor.body() {
+            threads.push(spawn("janitor", body)?);
+        }
+        Ok(())
     }
 
     fn await_first_lease(&self, limit: Option<Instant>) -> Result<()> {
@@ -198,10 +213,14 @@ impl Runtime {
         if mailbox.process.forked() {
             return Err(Error::forked());
         }
+        // The lanes stay open for as long as accepted chains may have requests to send.
+        self.dispatch.close();
+        let chains_drained = poll_until(limit, || mailbox.stopping() || self.dispatch.drained());
         mailbox.close();
-        let drained = poll_until(limit, || {
-            mailbox.stopping() || mailbox.lanes.iter().all(Lane::drained)
-        });
+        let drained = chains_drained
+            && poll_until(limit, || {
+                mailbox.stopping() || mailbox.lanes.iter().all(Lane::drained)
+            });
         self.stop(limit)?;
         if drained {
             return Ok(());

@@ -90,6 +90,8 @@ pub struct Settings {
     pub(crate) spare_sms: usize,
     pub(crate) reserve_sms: bool,
     pub(crate) allow_spills: bool,
+    pub(crate) host_pool_bytes: usize,
+    pub(crate) device_pool_bytes: usize,
     pub(crate) first_seq: u64,
     pub(crate) first_lease: u32,
 }
@@ -113,6 +115,8 @@ impl Default for Settings {
             spare_sms: 4,
             reserve_sms: false,
             allow_spills: false,
+            host_pool_bytes: 1 << 30,
+            device_pool_bytes: 4 << 30,
             first_seq: 0,
             first_lease: 1,
         }
@@ -153,6 +157,10 @@ getters! {
     wait_policy: WaitPolicy,
     /// The quiet time after which the runtime parks.
     park_after: Option<Duration>,
+    /// The most pinned host memory that buffers can take.
+    host_pool_bytes: usize,
+    /// The most device memory that buffers can take.
+    device_pool_bytes: usize,
 }
 
 fn within<T: PartialOrd + Debug>(name: &str, value: T, range: RangeInclusive<T>) -> Result<()> {

@@ -169,7 +169,7 @@ impl Channel {
     }
 
     #[cold]
-    fn too_large(&self, len: usize) -> Error {
+    pub fn too_large(&self, len: usize) -> Error {
         let (name, limit) = (self.name, self.mailbox.settings.max_message_bytes);
         let message = format!(
             "a request to `{name}` has {len} bytes, and the limit is {limit}: raise `max_message_bytes`, or pass a buffer"
@@ -287,7 +287,7 @@ impl Channel {
 
     /// One try of a caller that is prepared to wait, unless that would be for ever.
     #[inline(always)]
-    unsafe fn attempt_again(&self, lead: &[u8], bytes: &[u8]) -> Option<Result<Pending>> {
+    pub unsafe fn attempt_again(&self, lead: &[u8], bytes: &[u8]) -> Option<Result<Pending>> {
         // SAFETY: the caller's promise.
         unsafe { self.attempt(lead, bytes) }
             .transpose()

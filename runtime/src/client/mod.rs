@@ -9,11 +9,15 @@ mod ticket;
 mod verbs;
 mod wait;
 
+pub(crate) use channel::Channel;
 pub use feeds::{Events, Params};
 pub use future::{Call, Submit};
+pub(crate) use pending::{Pending, timed_out};
 pub use stream::Stream;
 pub use ticket::Ticket;
+pub(crate) use ticket::spent;
 pub use verbs::Client;
+pub(crate) use wait::Patience;
 
 /// What a caller gets back from operation `O`.
 type Output<O> = <<O as warpmail_device::Operation>::Output as warpmail_device::Payload>::Owned;

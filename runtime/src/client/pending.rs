@@ -151,6 +151,12 @@ impl Pending {
         })
     }
 
+    /// After an error, whether the device has certainly finished with the request's buffers.
+    pub fn released(self, channel: &Channel) -> bool {
+        !channel.mailbox.process.forked()
+            && self.lane(channel).end().is_none_or(|end| end.confirmed())
+    }
+
     /// The hot path: a short spin on the reply's head.
     #[inline(always)]
     fn spin<P: Payload + ?Sized>(

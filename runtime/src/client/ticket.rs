@@ -37,7 +37,7 @@ pub struct Ticket<O> {
     operation: PhantomData<fn() -> O>,
 }
 
-pub(super) fn spent() -> Error {
+pub fn spent() -> Error {
     Error::new(
         ErrorKind::Spent,
         "this request's outcome has been taken already",

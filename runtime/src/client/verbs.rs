@@ -49,7 +49,7 @@ use crate::mailbox::{Mailbox, Route};
 /// # Ok::<(), warpmail::Error>(())
 /// ```
 pub struct Client<O> {
-    pub(super) channel: Arc<Channel>,
+    pub(crate) channel: Arc<Channel>,
     operation: PhantomData<fn() -> O>,
 }
 

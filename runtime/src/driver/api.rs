@@ -37,7 +37,7 @@ macro_rules! table {
         /// A function that this driver lacks is `None`, and calling it is an error.
         #[allow(non_snake_case, reason = "these are the driver's names")]
         pub struct Api {
-            $(pub $name: Option<unsafe extern "C" fn($($arg),*) -> u32>,)*
+            $(#[allow(dead_code, reason = "some serve only a feature")] pub $name: Option<unsafe extern "C" fn($($arg),*) -> u32>,)*
             _library: Library,
         }
 
@@ -89,6 +89,24 @@ table! {
     fn cuMemAlloc_v2(*mut u64, usize);
     fn cuMemFree_v2(u64);
     fn cuMemsetD8Async(u64, u8, usize, Handle);
+    fn cuMemsetD16Async(u64, u16, usize, Handle);
+    fn cuMemsetD32Async(u64, u32, usize, Handle);
+    fn cuMemsetD2D8Async(u64, usize, u8, usize, usize, Handle);
+    fn cuMemsetD2D16Async(u64, usize, u16, usize, usize, Handle);
+    fn cuMemsetD2D32Async(u64, usize, u32, usize, usize, Handle);
+    fn cuMemcpyAsync(u64, u64, usize, Handle);
+    fn cuMemcpy2DAsync_v2(*const c_void, Handle);
+    fn cuMemHostRegister_v2(*mut c_void, usize, c_uint);
+    fn cuMemHostUnregister(*mut c_void);
+    fn cuPointerGetAttribute(*mut c_void, c_uint, u64);
+    fn cuArrayCreate_v2(*mut Handle, *const c_void);
+    fn cuArrayDestroy(Handle);
+    fn cuEventCreate(*mut Handle, c_uint);
+    fn cuEventRecord(Handle, Handle);
+    fn cuEventQuery(Handle);
+    fn cuEventDestroy_v2(Handle);
+    fn cuStreamWaitEvent(Handle, Handle, c_uint);
+    fn cuStreamWaitValue32_v2(Handle, u64, u32, c_uint);
 }
 
 /// Calls a driver function, inside the caller's `unsafe` block, and gives a `Result<()>`.

@@ -2,15 +2,21 @@
 
 mod api;
 mod context;
+mod copy;
+mod event;
 mod info;
 mod module;
+mod objects;
 mod partition;
 mod stream;
 
 pub(crate) use api::call;
-pub use api::is_fault;
+pub use api::{Handle, is_fault};
 pub use context::Context;
+pub use copy::{Extent, Side};
+pub use event::Event;
 pub use info::DeviceInfo;
 pub use module::{Function, Module};
+pub use objects::{Array, Registration};
 pub use partition::{Part, RemainingSms, split};
 pub use stream::{Shape, Stream};

@@ -35,13 +35,24 @@ pub struct LaunchConfig {
 
 /// The calls here need the stream's context to be current.
 pub struct Stream {
-    context: Arc<Context>,
+    pub(super) context: Arc<Context>,
     pub handle: Handle,
 }
 
 impl Stream {
     /// A stream of the highest priority, whose blocks are first in line for a free SM.
     pub fn urgent(context: &Arc<Context>) -> Result<Self> {
+        Self::new(context, |_, greatest| greatest)
+    }
+
+    /// A stream of the next priority. Streams of one priority share hardware queues, and transfers
+    /// must queue neither behind a lease nor behind a stream that waits for them.
+    pub fn for_transfers(context: &Arc<Context>) -> Result<Self> {
+        Self::new(context, |least, greatest| least.min(greatest + 1))
+    }
+
+    /// `priority` chooses from the least and the greatest, which is the lower number.
+    fn new(context: &Arc<Context>, priority: fn(c_int, c_int) -> c_int) -> Result<Self> {
         let (mut least, mut greatest) = (0, 0);
         // SAFETY: it writes two integers.
         unsafe {
@@ -50,7 +61,7 @@ impl Stream {
                 cuCtxGetStreamPriorityRange(&mut least, &mut greatest)
             )
         }?;
-        Self::with_priority(context, greatest)
+        Self::with_priority(context, priority(least, greatest))
     }
 
     /// A stream of the default priority.

@@ -29,10 +29,14 @@ use crate::sync::{Bell, Mutex, Process, deadline, poll_until, spawn};
 /// How long the last handle's `Drop` waits for the driver to free the rings.
 const FREE_PATIENCE: Duration = Duration::from_millis(250);
 
+static RUNTIMES: AtomicU64 = AtomicU64::new(0);
+
 pub struct Mailbox {
     /// The lanes for threads and blocks, and then the grid's.
     pub lanes: Box<[Lane]>,
     pub process: Process,
+    /// Tells this runtime's buffers from those of any other in the process.
+    pub id: u64,
     pub settings: Settings,
     pub manifest: Manifest,
     /// `None` on the CPU backend.
@@ -95,6 +99,7 @@ impl Mailbox {
             events: events::Queue::default(),
             lanes,
             process: Process::current(),
+            id: RUNTIMES.fetch_add(1, Relaxed),
             settings,
             manifest,
             context,

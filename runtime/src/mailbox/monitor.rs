@@ -17,8 +17,9 @@ const GRID_MUSTER: Duration = Duration::from_millis(1100);
 /// What a lane was waiting for: a request, under a lease if one was resident.
 type Sight = (Place, Option<u32>);
 
-/// Runs until every lane has ended. It sleeps while the runtime is parked or paused.
-pub fn monitor(mailbox: &Mailbox) {
+/// Runs until every lane has ended. It sleeps while the runtime is parked or paused, unless
+/// `errand`, which it runs at every tick, returns `true`.
+pub fn monitor(mailbox: &Mailbox, errand: impl Fn() -> bool) {
     let mut sights: Vec<Option<(Sight, Instant)>> = vec![None; mailbox.lanes.len()];
     let (mut late_leases, mut stalled, mut ticks) = (0, Duration::ZERO, 0_u32);
     loop {
@@ -46,7 +47,7 @@ pub fn monitor(mailbox: &Mailbox) {
         if ended {
             return;
         }
-        mailbox.monitor.wait((!resting).then_some(TICK));
+        mailbox.monitor.wait((errand() || !resting).then_some(TICK));
     }
 }
 

@@ -1,0 +1,141 @@
+//! Which buffers fit which of an operation's declarations.
+
+use warpmail_device::abi::BufferArg;
+use warpmail_device::{In, In2d, Message, Out, Out2d};
+
+use super::{Pitched, Span};
+use crate::error::Result;
+
+/// The most buffers that an operation has.
+const MOST: usize = 6;
+
+/// Any of this crate's buffers. It is sealed.
+pub trait Buffer: Placed + Send + Sync + 'static {
+    /// What it holds.
+    type Element: Message;
+
+    /// The address of its first element on the device, for kernels of your own; `None` for a
+    /// [`CudaArray`](crate::CudaArray). It can differ from the host's address of the same memory.
+    /// Requests take the buffer itself, so they cannot be given the wrong one.
+    fn device_address(&self) -> Option<u64> {
+        let span = self.span();
+        (span.home != super::Home::Array).then_some(span.base)
+    }
+}
+
+/// Memory that stays where its span says for as long as the value lives, however it is moved.
+pub trait Placed {
+    fn span(&self) -> Span;
+}
+
+/// A one-dimensional buffer.
+pub trait Linear: Buffer {}
+
+/// A one-dimensional buffer with one owner.
+pub trait Writable: Linear {}
+
+/// A declaration in `program!`.
+pub trait Kind {
+    type Element: Message;
+    const ROWS: bool;
+    const WRITES: bool;
+}
+
+/// A buffer that can be passed where `K` is declared.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be passed as `{K}`",
+    note = "the elements must match, `In2d` and `Out2d` take a `Pitched`, and a `SharedBuffer` is read-only"
+)]
+pub trait Fits<K>: Buffer {}
+
+macro_rules! kinds {
+    ($($kind:ident: $rows:literal, $writes:literal, $bound:ident, $buffer:ty;)*) => {$(
+        impl<T: Message> Kind for $kind<T> {
+            type Element = T;
+            const ROWS: bool = $rows;
+            const WRITES: bool = $writes;
+        }
+
+        impl<T: Message, B: $bound<Element = T>> Fits<$kind<T>> for $buffer {}
+    )*};
+}
+
+kinds! {
+    In: false, false, Linear, B;
+    Out: false, true, Writable, B;
+    In2d: true, false, Linear, Pitched<B>;
+    Out2d: true, true, Writable, Pitched<B>;
+}
+
+/// What goes in front of a request's message.
+#[derive(Default)]
+pub struct Lead {
+    words: [[u64; 4]; MOST],
+    count: usize,
+}
+
+impl Lead {
+    #[inline]
+    pub fn push(&mut self, buffer: BufferArg) {
+        self.words[self.count] = [buffer.address, buffer.width, buffer.height, buffer.pitch];
+        self.count += 1;
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        const { assert!(size_of::<BufferArg>() == size_of::<[u64; 4]>()) };
+        bytemuck::cast_slice(&self.words[..self.count])
+    }
+
+    #[inline]
+    fn add<K: Kind>(&mut self, buffer: &impl Fits<K>, runtime: u64) -> Result<()> {
+        let span = buffer.span();
+        span.check_runtime(runtime)?;
+        self.push(span.argument(K::ROWS));
+        Ok(())
+    }
+}
+
+/// The buffers of a request to an operation that declares `Kinds`: one buffer, or a tuple of them
+/// in the declared order. It is sealed.
+///
+/// | Declared | Takes |
+/// |---|---|
+/// | `In<T>` | any one-dimensional buffer of `T` |
+/// | `Out<T>` | the same, except a [`SharedBuffer`](crate::SharedBuffer) |
+/// | `In2d<T>`, `Out2d<T>` | a [`Pitched`] of those |
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not match the operation's buffers, `{Kinds}`"
+)]
+pub trait Arguments<Kinds>: Send + 'static {
+    /// Nothing outside this crate can name `Lead`, which seals the trait.
+    #[doc(hidden)]
+    fn describe(&self, runtime: u64, lead: &mut Lead) -> Result<()>;
+}
+
+impl<K: Kind, B: Buffer + Fits<K>> Arguments<(K,)> for B {
+    #[inline]
+    fn describe(&self, runtime: u64, lead: &mut Lead) -> Result<()> {
+        lead.add(self, runtime)
+    }
+}
+
+macro_rules! tuples {
+    ($(($($index:tt $kind:ident $buffer:ident),*))*) => {$(
+        impl<$($kind: Kind, $buffer: Fits<$kind>),*> Arguments<($($kind,)*)> for ($($buffer,)*) {
+            #[inline]
+            fn describe(&self, runtime: u64, lead: &mut Lead) -> Result<()> {
+                $(lead.add::<$kind>(&self.$index, runtime)?;)*
+                Ok(())
+            }
+        }
+    )*};
+}
+
+tuples! {
+    (0 K A, 1 L B)
+    (0 K A, 1 L B, 2 M C)
+    (0 K A, 1 L B, 2 M C, 3 N D)
+    (0 K A, 1 L B, 2 M C, 3 N D, 4 O E)
+    (0 K A, 1 L B, 2 M C, 3 N D, 4 O E, 5 P F)
+}

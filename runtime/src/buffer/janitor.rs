@@ -1,0 +1,73 @@
+//! The thread that frees. A free waits for every kernel in the context, so no other may do it.
+
+use std::time::Duration;
+
+use crossbeam::channel::{Receiver, Sender, unbounded};
+
+use crate::settings::{Backend, Residency, Settings};
+use crate::sync::{Mutex, Process, deadline, poll_until, spawn};
+
+/// How long a drop after the runtime's end waits for its free, so that the process does not exit
+/// in the middle of one.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+type Litter = Box<dyn Send>;
+
+pub struct Janitor {
+    /// `None` once the runtime has ended.
+    sender: Mutex<Option<Sender<Litter>>>,
+    receiver: Receiver<Litter>,
+    backend: Backend,
+    /// A dedicated kernel never leaves, and a free that waits for it holds up other driver calls.
+    pub defers: bool,
+    process: Process,
+}
+
+impl Janitor {
+    pub fn new(settings: &Settings) -> Self {
+        let (sender, receiver) = unbounded();
+        Self {
+            sender: Mutex::new(Some(sender)),
+            receiver,
+            backend: settings.backend,
+            defers: settings.backend == Backend::Cuda && settings.residency == Residency::Dedicated,
+            process: Process::current(),
+        }
+    }
+
+    /// The thread's body, if this backend needs one. It ends after [`Janitor::dismiss`].
+    pub fn body(&self) -> Option<impl FnOnce() + Send + use<>> {
+        let (receiver, defers) = (self.receiver.clone(), self.defers);
+        (self.backend == Backend::Cuda).then_some(move || match defers {
+            true => drop(receiver.into_iter().collect::<Vec<_>>()),
+            false => receiver.into_iter().for_each(drop),
+        })
+    }
+
+    pub fn dismiss(&self) {
+        self.sender.lock().take();
+    }
+
+    /// Drops `litter`, which the device has finished with, without waiting for the kernel.
+    pub fn dispose(&self, litter: impl Send + 'static) {
+        if self.process.forked() {
+            return std::mem::forget(litter);
+        }
+        if self.backend == Backend::Cpu {
+            return drop(litter);
+        }
+        if let Some(sender) = &*self.sender.lock() {
+            // This holds a receiver, so sending cannot fail.
+            _ = sender.send(Box::new(litter));
+            return;
+        }
+        // If no thread can be had, it leaks.
+        let litter = std::mem::ManuallyDrop::new(litter);
+        if let Ok(thread) = spawn("free", move || {
+            drop(std::mem::ManuallyDrop::into_inner(litter))
+        }) && poll_until(deadline(PATIENCE), || thread.is_finished())
+        {
+            _ = thread.join();
+        }
+    }
+}

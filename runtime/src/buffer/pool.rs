@@ -1,0 +1,351 @@
+//! The pools that buffers come from.
+//!
+//! A pool takes chunks from the driver and cuts them up, so dropping a buffer makes no driver call.
+//! Chunks go back when the runtime and all its buffers are gone, or to make room at the limit.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use range_alloc::RangeAllocator;
+
+use super::janitor::Janitor;
+use super::{Home, Span};
+use crate::driver::{Context, Extent, Stream};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::{Mapped, OnDevice, flush_write_combining};
+use crate::settings::Settings;
+use crate::sync::{Mutex, Process, deadline, poll_until};
+
+/// Buffers are aligned to this, and so never share a cache line on either side.
+const GRANULE: usize = 256;
+const CHUNK: usize = 2 << 20;
+/// Below the limit, a buffer leaves alone any chunk that is this many times its size.
+const SNUG: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Memory {
+    Mapped,
+    WriteCombined,
+    Device,
+}
+
+struct Chunk {
+    memory: Memory,
+    host: u64,
+    len: usize,
+    free: RangeAllocator<usize>,
+    _backing: Box<dyn Send>,
+}
+
+struct Pool {
+    setting: &'static str,
+    limit: usize,
+    /// The bytes of all chunks, counting those that are being allocated.
+    reserved: usize,
+    /// By device address.
+    chunks: BTreeMap<u64, Chunk>,
+}
+
+/// A range of a chunk, with that chunk's addresses.
+#[derive(Clone)]
+struct Piece {
+    device: u64,
+    host: u64,
+    range: Range<usize>,
+}
+
+impl Pool {
+    fn new(setting: &'static str, limit: usize) -> Mutex<Self> {
+        Mutex::new(Self {
+            setting,
+            limit,
+            reserved: 0,
+            chunks: BTreeMap::new(),
+        })
+    }
+
+    /// Cuts `bytes` from a chunk of at most `largest`.
+    fn cut(&mut self, memory: Memory, bytes: usize, largest: usize) -> Option<Piece> {
+        self.chunks
+            .iter_mut()
+            .filter(|(_, chunk)| chunk.memory == memory && chunk.len <= largest)
+            .find_map(|(&device, chunk)| {
+                let (host, range) = (chunk.host, chunk.free.allocate_range(bytes).ok()?);
+                Some(Piece {
+                    device,
+                    host,
+                    range,
+                })
+            })
+    }
+
+    /// Takes out the unused chunks, if that makes room for `bytes`.
+    fn evict(&mut self, bytes: usize) -> Option<Vec<Chunk>> {
+        let unused = self.chunks.values().filter(|chunk| chunk.free.is_empty());
+        let kept = self.reserved - unused.map(|chunk| chunk.len).sum::<usize>();
+        (bytes <= self.limit - kept).then(|| {
+            self.reserved = kept;
+            let unused = self.chunks.extract_if(.., |_, chunk| chunk.free.is_empty());
+            unused.map(|(_, chunk)| chunk).collect()
+        })
+    }
+
+    fn full(&self, bytes: usize) -> Error {
+        let Self {
+            setting,
+            limit,
+            reserved,
+            ..
+        } = self;
+        let free: usize = self
+            .chunks
+            .values()
+            .map(|chunk| chunk.free.total_available())
+            .sum();
+        let message = format!(
+            "a buffer of {bytes} bytes does not fit: `{setting}` is {limit}, the pool holds {reserved}, and buffers use {} of \
+             that: drop some buffers, or raise `{setting}`",
+            reserved - free,
+        );
+        Error::new(ErrorKind::PoolFull, message)
+    }
+}
+
+/// A runtime's pools. They live as long as any of its buffers.
+pub struct Pools {
+    pub runtime: u64,
+    /// `None` on the CPU backend.
+    pub context: Option<Arc<Context>>,
+    pub janitor: Janitor,
+    /// How long the GPU may take to get a new buffer ready.
+    pub patience: Duration,
+    pub process: Process,
+    host: Mutex<Pool>,
+    device: Mutex<Pool>,
+    zeroing: OnceLock<Stream>,
+}
+
+impl Pools {
+    pub fn new(runtime: u64, context: Option<Arc<Context>>, settings: &Settings) -> Self {
+        Self {
+            runtime,
+            context,
+            janitor: Janitor::new(settings),
+            patience: settings.start_timeout,
+            process: Process::current(),
+            host: Pool::new("host_pool_bytes", settings.host_pool_bytes),
+            device: Pool::new("device_pool_bytes", settings.device_pool_bytes),
+            zeroing: OnceLock::new(),
+        }
+    }
+
+    /// The context, for something that only a GPU can do.
+    pub fn gpu(&self, what: &str) -> Result<&Arc<Context>> {
+        self.context.as_ref().ok_or_else(|| {
+            let message = format!("the CPU backend has no {what}: use `Backend::Cuda`");
+            Error::new(ErrorKind::Unsupported, message)
+        })
+    }
+
+    fn pool(&self, memory: Memory) -> &Mutex<Pool> {
+        match memory {
+            Memory::Mapped | Memory::WriteCombined => &self.host,
+            Memory::Device => &self.device,
+        }
+    }
+
+    /// `len` zeroed elements.
+    pub fn allocate<T>(self: &Arc<Self>, memory: Memory, len: usize) -> Result<Block> {
+        if self.process.forked() {
+            return Err(Error::forked());
+        }
+        let bytes = Span::bytes_of::<T>(len, 1)?;
+        let piece = match bytes {
+            0 => Piece {
+                device: Span::NOWHERE,
+                host: Span::NOWHERE,
+                range: 0..0,
+            },
+            _ => self.find(memory, bytes.next_multiple_of(GRANULE))?,
+        };
+        let start = piece.range.start as u64;
+        let home = match memory {
+            Memory::Device => Home::Device,
+            _ => Home::Host(piece.host + start),
+        };
+        let span = Span::linear::<T>(self.runtime, home, piece.device + start, len);
+        let (pools, host) = (self.clone(), piece.host + start);
+        let block = Block {
+            span,
+            pools,
+            memory,
+            piece,
+        };
+        match &self.context {
+            Some(context) if memory == Memory::Device && bytes > 0 => {
+                self.zero(context, block, bytes)
+            }
+            _ => {
+                // SAFETY: the piece is host memory, at least that long, and this block's alone.
+                unsafe { (host as *mut u8).write_bytes(0, bytes) };
+                flush_write_combining();
+                Ok(block)
+            }
+        }
+    }
+
+    fn find(&self, memory: Memory, bytes: usize) -> Result<Piece> {
+        let mut pool = self.pool(memory).lock();
+        let crowded = bytes > pool.limit - pool.reserved;
+        let largest = if crowded {
+            usize::MAX
+        } else {
+            bytes.saturating_mul(SNUG).max(CHUNK)
+        };
+        if let Some(piece) = pool.cut(memory, bytes, largest) {
+            return Ok(piece);
+        }
+        let evicted = match crowded {
+            false => Some(Vec::new()),
+            true if self.janitor.defers => None,
+            true => pool.evict(bytes),
+        };
+        let evicted = evicted.ok_or_else(|| pool.full(bytes))?;
+        // A small pool is not spent on one chunk, which would serve only one kind of memory.
+        let wanted = bytes.max(CHUNK.min(pool.limit / SNUG / GRANULE * GRANULE));
+        let len = wanted.min(pool.limit - pool.reserved);
+        pool.reserved += len;
+        // The driver can be slow, and a buffer's drop needs this lock.
+        drop(pool);
+        let chunk = self.chunk(memory, len);
+        if !evicted.is_empty() {
+            self.janitor.dispose(evicted);
+        }
+        let mut pool = self.pool(memory).lock();
+        let (device, mut chunk) = chunk.inspect_err(|_| pool.reserved -= len)?;
+        let range = chunk
+            .free
+            .allocate_range(bytes)
+            .map_err(|_| pool.full(bytes))?;
+        let host = chunk.host;
+        pool.chunks.insert(device, chunk);
+        Ok(Piece {
+            device,
+            host,
+            range,
+        })
+    }
+
+    fn chunk(&self, memory: Memory, len: usize) -> Result<(u64, Chunk)> {
+        let _entered = self.context.as_deref().map(Context::enter).transpose()?;
+        let mapped = |pages: Mapped| {
+            let (device, host) = (pages.device(), pages.host().expose_provenance() as u64);
+            (device, host, Box::new(pages) as Box<dyn Send>)
+        };
+        let (device, host, backing) = match (&self.context, memory) {
+            (None, _) => mapped(Mapped::emulated(len)?),
+            (Some(context), Memory::Device) => {
+                let backing = OnDevice::new(context, len)?;
+                (backing.address, 0, Box::new(backing) as Box<dyn Send>)
+            }
+            (Some(context), _) => mapped(Mapped::pinned(
+                context,
+                len,
+                memory == Memory::WriteCombined,
+            )?),
+        };
+        let free = RangeAllocator::new(0..len);
+        Ok((
+            device,
+            Chunk {
+                memory,
+                host,
+                len,
+                free,
+                _backing: backing,
+            },
+        ))
+    }
+
+    fn zero(&self, context: &Arc<Context>, block: Block, bytes: usize) -> Result<Block> {
+        let _entered = context.enter()?;
+        let stream = match self.zeroing.get() {
+            Some(stream) => stream,
+            None => {
+                let stream = Stream::for_transfers(context)?;
+                self.zeroing.get_or_init(|| stream)
+            }
+        };
+        let all = Extent {
+            width: bytes,
+            height: 1,
+        };
+        // SAFETY: the block is that long, and is leaked unless the fill is seen to end.
+        unsafe { stream.set(block.span.base, bytes, all, &[0]) }?;
+        match self.settle("zero a new buffer", || stream.idle()) {
+            Ok(()) => Ok(block),
+            Err(error) => {
+                std::mem::forget(block);
+                Err(error)
+            }
+        }
+    }
+
+    /// Waits until `idle` says so, for at most the pools' patience.
+    pub fn settle(&self, what: &str, idle: impl Fn() -> Result<bool>) -> Result<()> {
+        let mut last = Ok(false);
+        poll_until(deadline(self.patience), || {
+            last = idle();
+            !matches!(last, Ok(false))
+        });
+        last?.then_some(()).ok_or_else(|| {
+            let message = format!(
+                "the GPU did not {what} within `start_timeout`, which is {:?}: raise that or `spare_sms`",
+                self.patience
+            );
+            Error::new(ErrorKind::Timeout, message)
+        })
+    }
+}
+
+impl Drop for Pools {
+    fn drop(&mut self) {
+        let chunks = [&mut self.host, &mut self.device]
+            .map(|pool| std::mem::take(&mut pool.get_mut().chunks));
+        let stream = self.zeroing.take();
+        // The last handle to the context must not go on this thread either.
+        let last = self.context.take().and_then(Arc::into_inner);
+        if last.is_some() || stream.is_some() || chunks.iter().any(|chunks| !chunks.is_empty()) {
+            self.janitor.dispose((chunks, stream, last));
+        }
+    }
+}
+
+/// One buffer's memory, which goes back to its pool on drop.
+pub struct Block {
+    pub span: Span,
+    pools: Arc<Pools>,
+    memory: Memory,
+    piece: Piece,
+}
+
+impl Block {
+    /// The host's address of the elements. It is meaningless for device memory.
+    pub fn host<T>(&self) -> *mut T {
+        (self.piece.host + self.piece.range.start as u64) as *mut T
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        if self.piece.range.is_empty() || self.pools.process.forked() {
+            return;
+        }
+        let mut pool = self.pools.pool(self.memory).lock();
+        if let Some(chunk) = pool.chunks.get_mut(&self.piece.device) {
+            chunk.free.free_range(self.piece.range.clone());
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Memory that belongs to a value of the user's.
+
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::{fmt, slice};
+
+use warpmail_device::Message;
+
+use super::arguments::{Linear, Placed, Writable};
+use super::{Buffer, BufferError, Home, Pools, Span};
+use crate::driver::Registration;
+use crate::error::{Error, Result};
+
+/// A box that can move while pointers into its value are in use, which a `Box` may not.
+pub struct Anchored<O>(NonNull<O>);
+
+// SAFETY: it owns its value, as a `Box` does.
+unsafe impl<O: Send> Send for Anchored<O> {}
+// SAFETY: a shared reference gives no access to the value.
+unsafe impl<O> Sync for Anchored<O> {}
+
+impl<O> Anchored<O> {
+    fn into_inner(self) -> O {
+        let anchored = std::mem::ManuallyDrop::new(self);
+        // SAFETY: the pointer is from a box, and `Drop` does not run.
+        *unsafe { Box::from_raw(anchored.0.as_ptr()) }
+    }
+}
+
+impl<O> Drop for Anchored<O> {
+    fn drop(&mut self) {
+        // SAFETY: the pointer is from a box, and this is its last use.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    }
+}
+
+/// Memory that the service already had, such as a `Vec<T>`, pinned and mapped where it is.
+/// Handlers use it in place, and on the host it is a slice. See
+/// [`Runtime::register`](crate::Runtime::register).
+pub struct RegisteredBuffer<O: Send + 'static> {
+    span: Span,
+    host: u64,
+    /// In the order in which they must be dropped. `None` once they have been taken.
+    parts: Option<(Option<Registration>, Anchored<O>)>,
+    pools: Arc<Pools>,
+}
+
+impl<T: Message, O: DerefMut<Target = [T]> + Send + 'static> RegisteredBuffer<O> {
+    pub(crate) fn new(pools: &Arc<Pools>, owner: O) -> Result<Self, BufferError<O>> {
+        let mut owner = Anchored(NonNull::from(Box::leak(Box::new(owner))));
+        // SAFETY: the owner is asked once, and then neither moved nor touched while this is used.
+        let elements: &mut [T] = unsafe { owner.0.as_mut() };
+        let (len, bytes, start) = (elements.len(), size_of_val(elements), elements.as_mut_ptr());
+        let registration = match &pools.context {
+            _ if pools.process.forked() => Err(Error::forked()),
+            // SAFETY: the registration is dropped before the owner.
+            Some(context) if bytes > 0 => {
+                unsafe { Registration::new(context, start.cast(), bytes) }.map(Some)
+            }
+            _ => Ok(None),
+        };
+        let registration = match registration {
+            Ok(registration) => registration,
+            Err(error) => return Err(BufferError::with(error, owner.into_inner())),
+        };
+        let host = start.expose_provenance() as u64;
+        let device = registration.as_ref().map_or(Ok(host), Registration::device);
+        let buffer = |device, registration, owner| Self {
+            span: Span::linear::<T>(pools.runtime, Home::Host(host), device, len),
+            host,
+            parts: Some((registration, owner)),
+            pools: pools.clone(),
+        };
+        match device {
+            Ok(device) => Ok(buffer(device, registration, owner)),
+            // The memory is pinned, so it cannot go back. Dropping the buffer unpins it.
+            Err(error) => {
+                drop(buffer(host, registration, owner));
+                Err(BufferError::without(error))
+            }
+        }
+    }
+
+    /// Has the memory unpinned, and then `notice` dropped. The owner must live until then.
+    pub(crate) fn release(mut self, notice: impl Send + 'static) -> O {
+        let (registration, owner) = self.parts.take().expect("only this and `drop` take them");
+        self.pools.janitor.dispose((registration, notice));
+        owner.into_inner()
+    }
+}
+
+impl<O: Send + 'static> Drop for RegisteredBuffer<O> {
+    fn drop(&mut self) {
+        if let Some(parts) = self.parts.take() {
+            self.pools.janitor.dispose(parts);
+        }
+    }
+}
+
+impl<T: Message, O: DerefMut<Target = [T]> + Send + 'static> Deref for RegisteredBuffer<O> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        // SAFETY: this is the slice that the owner lent, and the device uses it only while a
+        // request owns the buffer.
+        unsafe { slice::from_raw_parts(self.host as *const T, self.span.width) }
+    }
+}
+
+impl<T: Message, O: DerefMut<Target = [T]> + Send + 'static> DerefMut for RegisteredBuffer<O> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as in `deref`.
+        unsafe { slice::from_raw_parts_mut(self.host as *mut T, self.span.width) }
+    }
+}
+
+impl<O: Send + 'static> Placed for RegisteredBuffer<O> {
+    #[inline]
+    fn span(&self) -> Span {
+        self.span
+    }
+}
+
+impl<T: Message, O: DerefMut<Target = [T]> + Send + 'static> Buffer for RegisteredBuffer<O> {
+    type Element = T;
+}
+
+impl<T: Message, O: DerefMut<Target = [T]> + Send + 'static> Linear for RegisteredBuffer<O> {}
+impl<T: Message, O: DerefMut<Target = [T]> + Send + 'static> Writable for RegisteredBuffer<O> {}
+
+impl<O: Send + 'static> fmt::Debug for RegisteredBuffer<O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RegisteredBuffer")
+            .field("len", &self.span.width)
+            .finish()
+    }
+}

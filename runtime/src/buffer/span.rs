@@ -1,0 +1,164 @@
+//! A rectangle of a buffer's elements, without their type. Every shape is checked here.
+
+use warpmail_device::abi::BufferArg;
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// Where the elements are.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Home {
+    Device,
+    /// In pinned memory that starts at this host address.
+    Host(u64),
+    /// In a CUDA array, which has no address.
+    Array,
+}
+
+/// All sizes are in elements. A one-dimensional buffer is a single row.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    /// The runtime that made the buffer.
+    pub runtime: u64,
+    pub home: Home,
+    /// The device address of the whole buffer, or the array's handle.
+    pub base: u64,
+    /// The bytes in an element.
+    pub element: usize,
+    pub pitch: usize,
+    pub x: usize,
+    pub y: usize,
+    pub width: usize,
+    pub height: usize,
+    pub writable: bool,
+}
+
+impl Span {
+    /// The address of an empty buffer: aligned and not null, as a slice's must be.
+    pub const NOWHERE: u64 = 256;
+
+    /// A whole, writable, one-dimensional buffer.
+    pub fn linear<T>(runtime: u64, home: Home, base: u64, len: usize) -> Self {
+        Self {
+            runtime,
+            home,
+            base,
+            element: size_of::<T>(),
+            pitch: len,
+            x: 0,
+            y: 0,
+            width: len,
+            height: 1,
+            writable: true,
+        }
+    }
+
+    /// The bytes in `width` by `height` elements of `T`, if a slice can have that many.
+    pub fn bytes_of<T>(width: usize, height: usize) -> Result<usize> {
+        let count = width.checked_mul(height);
+        let bytes = count.and_then(|count| count.checked_mul(size_of::<T>()));
+        bytes
+            .filter(|bytes| isize::try_from(*bytes).is_ok())
+            .ok_or_else(|| {
+                let message = format!(
+                    "{width} x {height} elements of {} bytes overflow the limit of {} bytes: ask for fewer",
+                    size_of::<T>(),
+                    isize::MAX,
+                );
+                Error::new(ErrorKind::TooLarge, message)
+            })
+    }
+
+    /// A whole one-dimensional buffer of `T`, as rows.
+    pub fn as_rows<T>(self, width: usize, height: usize, pitch: usize) -> Result<Self> {
+        if pitch < width {
+            let message = format!(
+                "the pitch is {pitch} elements, which is below the width of {width}: make it at least that"
+            );
+            return Err(Error::new(ErrorKind::InvalidShape, message));
+        }
+        Self::bytes_of::<T>(pitch, height)?;
+        let needed = height.checked_sub(1).map_or(0, |rows| rows * pitch + width);
+        if needed > self.width {
+            let message = format!(
+                "{width} x {height} elements at a pitch of {pitch} need {needed}, and the buffer has {}: use a longer one",
+                self.width
+            );
+            return Err(Error::new(ErrorKind::OutOfRange, message));
+        }
+        Ok(Self {
+            width,
+            height,
+            pitch,
+            ..self
+        })
+    }
+
+    /// The part at `[x, y, width, height]`.
+    pub fn rect(self, [x, y, width, height]: [usize; 4]) -> Result<Self> {
+        let within =
+            |start: usize, len, limit| start.checked_add(len).is_some_and(|end| end <= limit);
+        if !within(x, width, self.width) || !within(y, height, self.height) {
+            let message = format!(
+                "{width} x {height} elements at ({x}, {y}) reach outside {} x {}: move or shrink that part",
+                self.width, self.height
+            );
+            return Err(Error::new(ErrorKind::OutOfRange, message));
+        }
+        Ok(Self {
+            x: self.x + x,
+            y: self.y + y,
+            width,
+            height,
+            ..self
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.width == 0 || self.height == 0 || self.element == 0
+    }
+
+    /// Whether its elements follow each other in memory.
+    pub fn contiguous(&self) -> bool {
+        self.home != Home::Array
+            && (self.height <= 1 || self.width == self.pitch || self.width == 0)
+    }
+
+    /// The bytes from the start of the buffer to the first element.
+    pub fn offset(&self) -> u64 {
+        ((self.y * self.pitch + self.x) * self.element) as u64
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let meet = |a: usize, a_len: usize, b: usize, b_len: usize| a < b + b_len && b < a + a_len;
+        self.base == other.base
+            && !(self.is_empty() || other.is_empty())
+            && meet(self.x, self.width, other.x, other.width)
+            && meet(self.y, self.height, other.y, other.height)
+    }
+
+    #[inline]
+    pub fn check_runtime(&self, runtime: u64) -> Result<()> {
+        if self.runtime == runtime {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::WrongRuntime,
+            "a buffer belongs to another runtime: get it from the one that is to use it",
+        ))
+    }
+
+    /// What a handler gets: its rows, or else all its elements as one row.
+    #[inline]
+    pub fn argument(&self, rows: bool) -> BufferArg {
+        let (width, height) = match rows {
+            true => (self.width, self.height),
+            false => (self.width * self.height, 1),
+        };
+        BufferArg {
+            address: self.base + self.offset(),
+            width: width as u64,
+            height: height as u64,
+            pitch: (self.pitch * self.element) as u64,
+        }
+    }
+}

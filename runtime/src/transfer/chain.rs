@@ -1,0 +1,208 @@
+//! Describing steps that run one after another.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use warpmail_device::{Message, Operation, Payload};
+
+use super::courier::{Request, Step};
+use super::external::Gate;
+use super::moves::{self, Move};
+use super::view::{Brand, Kinds, Owner, Use};
+use super::{BufferTicket, Buffers, Dispatch, External, View};
+use crate::buffer::{BufferError, Lead};
+use crate::client::{Channel, Client};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::flush_write_combining;
+
+#[derive(Default)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    /// One for each [`Step::Open`], in order.
+    pub gates: Vec<Gate>,
+}
+
+/// Steps that run one after another with no wait on the host. See
+/// [`Runtime::chain`](crate::Runtime::chain).
+///
+/// `R` is the output of its last call. A step that is invalid makes the whole chain fail before
+/// anything has run.
+#[must_use = "return the chain from the closure"]
+pub struct Chain<'c, R: ?Sized = ()> {
+    dispatch: &'c Arc<Dispatch>,
+    plan: Result<Plan>,
+    reply: PhantomData<fn(&R)>,
+    chain: Brand<'c>,
+}
+
+impl Dispatch {
+    /// Has `build` describe a chain over `buffers`, and submits it.
+    pub fn chain<B: Buffers, R: Payload + ?Sized>(
+        self: &Arc<Self>,
+        buffers: B,
+        build: impl for<'c> FnOnce(Chain<'c>, B::Views<'c>) -> Chain<'c, R>,
+    ) -> Result<BufferTicket<B, R>, BufferError<B>> {
+        let submitted = buffers.views(Owner(self.mailbox.id)).and_then(|views| {
+            let empty = Chain {
+                dispatch: self,
+                plan: Ok(Plan::default()),
+                reply: PhantomData,
+                chain: PhantomData,
+            };
+            let plan = build(empty, views).plan?;
+            flush_write_combining();
+            self.submit(plan)
+        });
+        match submitted {
+            Ok(status) => Ok(BufferTicket::of_chain(buffers, status, &self.mailbox)),
+            Err(error) => Err(BufferError::with(error, buffers)),
+        }
+    }
+}
+
+impl<'c, R: ?Sized> Chain<'c, R> {
+    fn then<Next: ?Sized>(
+        self,
+        add: impl FnOnce(&mut Plan, &Arc<Dispatch>) -> Result<()>,
+    ) -> Chain<'c, Next> {
+        let dispatch = self.dispatch;
+        let plan = self
+            .plan
+            .and_then(|mut plan| add(&mut plan, dispatch).map(|()| plan));
+        Chain {
+            dispatch,
+            plan,
+            reply: PhantomData,
+            chain: PhantomData,
+        }
+    }
+
+    /// Transfers that follow each other are one step, which a stream keeps in order.
+    fn then_move(self, add: impl FnOnce(&mut Vec<Move>) -> Result<()>) -> Self {
+        self.then(|plan, _| {
+            let mut moves = Vec::new();
+            add(&mut moves)?;
+            match plan.steps.last_mut() {
+                Some(Step::Move(earlier)) => earlier.append(&mut moves),
+                _ if moves.is_empty() => {}
+                _ => plan.steps.push(Step::Move(moves)),
+            }
+            Ok(())
+        })
+    }
+
+    /// Sets every element of `to`. Values of 8, 16 and 32 bits take one driver call, and wider
+    /// ones a few more.
+    pub fn fill<T: Message>(self, to: View<'c, T>, value: T) -> Self {
+        self.then_move(|moves| moves::fill(moves, to.span()?, bytemuck::bytes_of(&value)))
+    }
+
+    /// Copies between views of one width and height, whatever their pitches. Either may instead be
+    /// a single row with as many elements as the other. They must not overlap.
+    pub fn copy<T: Message>(self, from: View<'c, T>, to: View<'c, T>) -> Self {
+        self.then_move(|moves| moves::copy(moves, from.span()?, to.span()?))
+    }
+
+    /// Copies `from` to the top left of `to`, and sets the rest of `to` to `padding`.
+    pub fn copy_padded<T: Message>(self, from: View<'c, T>, to: View<'c, T>, padding: T) -> Self {
+        let (width, height) = (from.width(), from.height());
+        let right = to.rect(width, 0, to.width().saturating_sub(width), height);
+        let below = to.rect(0, height, to.width(), to.height().saturating_sub(height));
+        self.copy(from, to.rect(0, 0, width, height))
+            .fill(right, padding)
+            .fill(below, padding)
+    }
+
+    /// Sends a request. It stays out of the ring until the steps before it are done and a slot is
+    /// free, and sees the parameters of that time. If it fails, the chain ends.
+    ///
+    /// `views` is `()`, one view or a tuple of them, as the operation declares. A view that the
+    /// handler writes must overlap no other. Rows with no gaps can be passed as `In` or `Out`.
+    pub fn call<O: Operation<Buffers: Kinds>>(
+        self,
+        client: &Client<O>,
+        input: &O::Input,
+        views: <O::Buffers as Kinds>::Views<'c>,
+    ) -> Chain<'c, O::Output> {
+        self.then(|plan, dispatch| {
+            let uses = O::Buffers::uses(views)?;
+            let request = request(dispatch, &client.channel, input.bytes(), &uses)?;
+            plan.steps.push(Step::Call(Box::new(request)));
+            Ok(())
+        })
+    }
+
+    /// Holds the later steps until a stream has finished the work that it has now, or an event's
+    /// latest record is reached.
+    pub fn after<'a>(self, work: impl Into<External<'a>>) -> Self {
+        self.then(|plan, dispatch| {
+            plan.steps
+                .push(Step::Await(work.into().snapshot(dispatch)?));
+            Ok(())
+        })
+    }
+
+    /// Holds the work that a stream gets from now on until the steps so far are done. An event is
+    /// recorded so that it is reached then.
+    ///
+    /// A failure, a kill or a fault lets the stream go too, so check the ticket before trusting
+    /// what it computed. So does `limit`, which also ends the chain with [`ErrorKind::Timeout`].
+    /// That is the way out if someone frees memory meanwhile: a free waits for the held stream,
+    /// and holds up the driver calls that would release it.
+    pub fn before<'a>(self, work: impl Into<External<'a>>, limit: Duration) -> Self {
+        self.then(|plan, dispatch| {
+            plan.gates.push(work.into().hold(dispatch, limit)?);
+            plan.steps.push(Step::Open);
+            Ok(())
+        })
+    }
+}
+
+fn request(
+    dispatch: &Dispatch,
+    channel: &Arc<Channel>,
+    input: &[u8],
+    uses: &[Use],
+) -> Result<Request> {
+    let name = channel.name;
+    if channel.mailbox.id != dispatch.mailbox.id {
+        let message = format!(
+            "the client for `{name}` belongs to another runtime: use one from the chain's runtime"
+        );
+        return Err(Error::new(ErrorKind::WrongRuntime, message));
+    }
+    if !channel.fits(input) {
+        return Err(channel.too_large(input.len()));
+    }
+    let mut lead = Lead::default();
+    for (index, Use { span, rows, writes }) in uses.iter().enumerate() {
+        moves::check_addressable(span, "passed to a handler")?;
+        if !rows && !span.contiguous() {
+            let message = format!(
+                "buffer {index} of `{name}` is one-dimensional, and got rows of {} elements at a pitch of {}: declare it `In2d` or `Out2d`",
+                span.width, span.pitch
+            );
+            return Err(Error::new(ErrorKind::InvalidShape, message));
+        }
+        if *writes {
+            moves::check_writable(span)?;
+            let mut others = uses[..index].iter().chain(&uses[index + 1..]);
+            others.try_for_each(|other| moves::check_apart(&other.span, span))?;
+        }
+        lead.push(span.argument(*rows));
+    }
+    Ok(Request {
+        channel: channel.clone(),
+        lead,
+        input: input.to_vec(),
+    })
+}
+
+impl<R: ?Sized> fmt::Debug for Chain<'_, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let steps = self.plan.as_ref().map(|plan| plan.steps.len());
+        f.debug_struct("Chain").field("steps", &steps).finish()
+    }
+}

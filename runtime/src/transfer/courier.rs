@@ -1,0 +1,271 @@
+//! The courier: the thread that takes each chain from one step to the next.
+//!
+//! It starts a step only when the one before has finished, so nothing ever waits in the ring or in
+//! one of its streams, where it would hold up others and be out of reach of a kill.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{mem, thread};
+
+use super::Dispatch;
+use super::moves::Move;
+use super::status::Status;
+use crate::buffer::Lead;
+use crate::client::{Channel, Pending};
+use crate::driver::{Event, Stream, is_fault};
+use crate::error::{Error, ErrorKind, Result};
+
+/// Enough for a copy each way, a fill and one more. Streams share a few hardware queues.
+const STREAMS: usize = 4;
+/// How long it keeps its core while its chains get nowhere, and after the last has ended.
+const EAGER: Duration = Duration::from_millis(2);
+const LINGER: Duration = Duration::from_micros(200);
+const NAP: Duration = Duration::from_micros(50);
+
+pub struct Request {
+    pub channel: Arc<Channel>,
+    pub lead: Lead,
+    pub input: Vec<u8>,
+}
+
+pub enum Step {
+    Move(Vec<Move>),
+    Call(Box<Request>),
+    Await(Event),
+    /// Opens the chain's next gate.
+    Open,
+}
+
+/// A step that the device has.
+enum Flight {
+    /// With the result of queueing it: even after an error, its earlier moves must finish.
+    Moving(Stream, Result<()>),
+    Calling {
+        channel: Arc<Channel>,
+        pending: Pending,
+        cancelled: bool,
+    },
+}
+
+pub struct Job {
+    number: u64,
+    status: Arc<Status>,
+    steps: VecDeque<Step>,
+    flight: Option<Flight>,
+    reply: Vec<u8>,
+}
+
+impl Job {
+    pub fn new(number: u64, status: Arc<Status>, steps: Vec<Step>) -> Self {
+        Self {
+            number,
+            status,
+            steps: steps.into(),
+            flight: None,
+            reply: Vec::new(),
+        }
+    }
+
+    /// The device may never finish with the buffers, so whoever ends up with them must keep them.
+    fn leak(&self) {
+        mem::forget(self.status.clone());
+    }
+}
+
+struct Courier<'a> {
+    dispatch: &'a Dispatch,
+    /// Whether the context could be made current.
+    entered: Result<()>,
+    spare: Vec<Stream>,
+    streams: usize,
+    /// Something has happened in this pass.
+    news: bool,
+}
+
+impl Dispatch {
+    /// The courier's body. It sleeps, and makes no driver call, until there is a chain.
+    pub fn run(&self) {
+        let (mut jobs, mut entered, mut last_news) = (Vec::new(), None, None::<Instant>);
+        let mut courier = Courier {
+            dispatch: self,
+            entered: Ok(()),
+            spare: Vec::new(),
+            streams: 0,
+            news: false,
+        };
+        loop {
+            courier.news = self.collect(&mut jobs);
+            if let Some(context) = self
+                .mailbox
+                .context
+                .as_ref()
+                .filter(|_| courier.news && entered.is_none())
+            {
+                courier.entered = context.enter().map(|guard| entered = Some(guard));
+            }
+            jobs.retain_mut(|job| courier.attend(job));
+            if courier.news {
+                last_news = Some(Instant::now());
+                continue;
+            }
+            let quiet = last_news.map_or(Duration::MAX, |at| at.elapsed());
+            match jobs.is_empty() {
+                true if quiet < LINGER => thread::yield_now(),
+                true if self.over() => return,
+                true => self.courier.wait(None),
+                false if quiet < EAGER => thread::yield_now(),
+                false => self.courier.wait(Some(NAP)),
+            }
+        }
+    }
+}
+
+impl Courier<'_> {
+    /// Takes a job as far as it can go now, and tells whether it needs more.
+    fn attend(&mut self, job: &mut Job) -> bool {
+        let result = match self.advance(job) {
+            Ok(false) => return true,
+            Ok(true) => Ok(mem::take(&mut job.reply)),
+            Err(error) => Err(error),
+        };
+        if let Some(fault) = result.as_ref().err().filter(|error| is_fault(error)) {
+            // A keeper that is parked would not find out.
+            if self.dispatch.mailbox.failure().is_none() {
+                self.dispatch.mailbox.fail(fault.clone());
+            }
+        }
+        // A client with a lane of its own gives it back before the ticket's owner goes on.
+        job.steps.retain(|step| matches!(step, Step::Await(_)));
+        job.status.finish(result);
+        self.dispatch.strike_off(job.number);
+        self.news = true;
+        false
+    }
+
+    /// Whether the job has run to its end.
+    fn advance(&mut self, job: &mut Job) -> Result<bool> {
+        while self.land(job)? {
+            if job.steps.is_empty() {
+                return Ok(true);
+            }
+            if self.dispatch.mailbox.stopping() {
+                return Err(self.dispatch.mailbox.closed_error());
+            }
+            job.status.objection().map_or(Ok(()), Err)?;
+            if !self.begin(job)? {
+                break;
+            }
+            job.steps.pop_front();
+            self.news = true;
+        }
+        Ok(false)
+    }
+
+    /// Starts the job's next step, unless that must wait.
+    fn begin(&mut self, job: &mut Job) -> Result<bool> {
+        let status = &job.status;
+        match &job.steps[0] {
+            Step::Open => status.open_gate(),
+            Step::Await(event) => return self.entered.clone().and_then(|()| event.reached()),
+            Step::Move(moves) if self.dispatch.mailbox.context.is_none() => {
+                status.expose()?;
+                // SAFETY: the buffers are kept, and not touched, for as long as they are exposed.
+                moves.iter().for_each(|piece| unsafe { piece.emulate() });
+                status.withdraw(true);
+            }
+            Step::Move(moves) => {
+                let Some(stream) = self.stream()? else {
+                    return Ok(false);
+                };
+                if let Err(error) = status.expose() {
+                    self.spare.push(stream);
+                    return Err(error);
+                }
+                // SAFETY: as above.
+                let queued = moves
+                    .iter()
+                    .try_for_each(|piece| unsafe { piece.queue(&stream) });
+                job.flight = Some(Flight::Moving(stream, queued));
+            }
+            Step::Call(request) => {
+                let Request {
+                    channel,
+                    lead,
+                    input,
+                } = &**request;
+                status.expose()?;
+                // SAFETY: as above, and the chain checked them against the operation.
+                let pending = match unsafe { channel.attempt_again(lead.bytes(), input) } {
+                    Some(Ok(pending)) => pending,
+                    refused => {
+                        status.withdraw(false);
+                        return refused.transpose().map(|_| false);
+                    }
+                };
+                if channel.lifetime.is_some() {
+                    pending.watch(channel, None);
+                }
+                job.flight = Some(Flight::Calling {
+                    channel: channel.clone(),
+                    pending,
+                    cancelled: false,
+                });
+            }
+        }
+        Ok(true)
+    }
+
+    fn stream(&mut self) -> Result<Option<Stream>> {
+        self.entered.clone()?;
+        match &self.dispatch.mailbox.context {
+            Some(context) if self.spare.is_empty() && self.streams < STREAMS => {
+                let stream = Stream::for_transfers(context)?;
+                self.streams += 1;
+                Ok(Some(stream))
+            }
+            _ => Ok(self.spare.pop()),
+        }
+    }
+
+    /// Whether the device has finished with the job's last step.
+    fn land(&mut self, job: &mut Job) -> Result<bool> {
+        let (result, released) = match &mut job.flight {
+            None => return Ok(true),
+            Some(Flight::Moving(stream, queued)) => match stream.idle() {
+                Ok(false) => return Ok(false),
+                Ok(true) => (queued.clone().map_err(|error| error.ran(true)), true),
+                Err(error) => (Err(error.clone().ran(true)), is_fault(&error)),
+            },
+            Some(Flight::Calling {
+                channel,
+                pending,
+                cancelled,
+            }) => {
+                if !*cancelled && job.status.objection().is_some() {
+                    pending.cancel(channel);
+                    *cancelled = true;
+                }
+                let Some(result) = pending.try_finish::<[u8]>(channel, &mut job.reply) else {
+                    return Ok(false);
+                };
+                let released = result.is_ok() || pending.released(channel);
+                (result, released)
+            }
+        };
+        if let Some(Flight::Moving(stream, _)) = job.flight.take() {
+            self.spare.push(stream);
+        }
+        self.news = true;
+        match released {
+            true => job
+                .status
+                .withdraw(result.as_ref().err().is_none_or(Error::may_have_run)),
+            false => job.leak(),
+        }
+        result.map(|()| true).map_err(|error| match error.kind() {
+            ErrorKind::Cancelled => job.status.objection().unwrap_or(error),
+            _ => error,
+        })
+    }
+}

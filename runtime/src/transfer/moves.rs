@@ -1,0 +1,247 @@
+//! Copies and fills, broken down into what the driver can do. The CPU backend runs the same pieces.
+
+use std::ptr;
+
+use crate::buffer::{Home, Span};
+use crate::driver::{Extent, Side, Stream};
+use crate::error::{Error, ErrorKind, Result};
+
+/// The elements of a wide fill that are written word by word, before copies take over.
+const SEED: usize = 16 * 1024;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Move {
+    Copy {
+        from: Side,
+        to: Side,
+        extent: Extent,
+    },
+    /// The value is the first `unit` bytes of `word`.
+    Set {
+        to: u64,
+        pitch: usize,
+        extent: Extent,
+        word: [u8; 4],
+        unit: usize,
+    },
+}
+
+fn side(span: &Span) -> Side {
+    let (offset, pitch) = (span.offset(), span.pitch * span.element);
+    match span.home {
+        Home::Device => Side::linear(span.base + offset, None, pitch),
+        Home::Host(host) => Side::linear(span.base + offset, Some(host + offset), pitch),
+        Home::Array => Side::array(span.base, span.x * span.element, span.y),
+    }
+}
+
+fn extent(span: &Span) -> Extent {
+    Extent {
+        width: span.width * span.element,
+        height: span.height,
+    }
+}
+
+/// The elements of a contiguous span, as `height` rows with no gaps.
+fn reshaped(span: Span, width: usize, height: usize) -> Span {
+    let offset = span.offset();
+    let home = match span.home {
+        Home::Host(host) => Home::Host(host + offset),
+        other => other,
+    };
+    Span {
+        home,
+        base: span.base + offset,
+        x: 0,
+        y: 0,
+        width,
+        height,
+        pitch: width,
+        ..span
+    }
+}
+
+/// As one row, if it can be.
+fn flattened(span: Span) -> Span {
+    match span.contiguous() {
+        true => reshaped(span, span.width * span.height, 1),
+        false => span,
+    }
+}
+
+pub fn check_writable(span: &Span) -> Result<()> {
+    if span.writable {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::InvalidBuffer,
+        "a shared buffer is read-only: write to a buffer that has one owner",
+    ))
+}
+
+pub fn check_apart(read: &Span, written: &Span) -> Result<()> {
+    if !read.overlaps(written) {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::InvalidBuffer,
+        "one step writes elements that it also uses through another view: use parts that do not overlap, or a second buffer",
+    ))
+}
+
+pub fn check_addressable(span: &Span, what: &str) -> Result<()> {
+    if span.home != Home::Array {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::InvalidBuffer,
+        format!("a CUDA array cannot be {what}: use a pitched buffer, and copy that"),
+    ))
+}
+
+/// Adds a copy between equal shapes, or between a single row and as many elements in any shape.
+pub fn copy(moves: &mut Vec<Move>, from: Span, to: Span) -> Result<()> {
+    check_writable(&to)?;
+    check_apart(&from, &to)?;
+    let same_count = from.width * from.height == to.width * to.height;
+    let row = |span: &Span| same_count && span.height == 1 && span.contiguous();
+    let (from, to) = if (from.width, from.height) == (to.width, to.height) {
+        (from, to)
+    } else if row(&from) {
+        (reshaped(from, to.width, to.height), to)
+    } else if row(&to) {
+        (from, reshaped(to, from.width, from.height))
+    } else {
+        let message = format!(
+            "cannot copy {} x {} elements to {} x {}: choose equal parts with `rect` or `slice`",
+            from.width, from.height, to.width, to.height
+        );
+        return Err(Error::new(ErrorKind::InvalidShape, message));
+    };
+    let (from, to) = match from.contiguous() && to.contiguous() {
+        true => (flattened(from), flattened(to)),
+        false => (from, to),
+    };
+    if !to.is_empty() {
+        moves.push(Move::Copy {
+            from: side(&from),
+            to: side(&to),
+            extent: extent(&to),
+        });
+    }
+    Ok(())
+}
+
+/// Adds a fill with the element whose bytes are `value`.
+pub fn fill(moves: &mut Vec<Move>, to: Span, value: &[u8]) -> Result<()> {
+    check_writable(&to)?;
+    check_addressable(&to, "filled")?;
+    if to.is_empty() {
+        return Ok(());
+    }
+    let to = flattened(to);
+    let Side { device, pitch, .. } = side(&to);
+    let unit = 1 << (device as usize | value.len() | 4).trailing_zeros();
+    let mut set = |offset: usize, pitch, extent| {
+        let mut word = [0; 4];
+        word[..unit].copy_from_slice(&value[offset..][..unit]);
+        moves.push(Move::Set {
+            to: device + offset as u64,
+            pitch,
+            extent,
+            word,
+            unit,
+        });
+    };
+    if value.chunks(unit).all(|word| *word == value[..unit]) {
+        set(0, pitch, extent(&to));
+        return Ok(());
+    }
+    // The driver fills with at most 32 bits. Each word of the value is set in a column of its own,
+    // which is slow, so that is done for a few elements, and copies then keep doubling them.
+    let mut done = to.width.min(SEED);
+    for offset in (0..value.len()).step_by(unit) {
+        set(
+            offset,
+            value.len(),
+            Extent {
+                width: unit,
+                height: done,
+            },
+        );
+    }
+    while done < to.width {
+        let more = done.min(to.width - done);
+        copy(
+            moves,
+            to.rect([0, 0, more, 1])?,
+            to.rect([done, 0, more, 1])?,
+        )?;
+        done += more;
+    }
+    let mut done = 1;
+    while done < to.height {
+        let more = done.min(to.height - done);
+        copy(
+            moves,
+            to.rect([0, 0, to.width, more])?,
+            to.rect([0, done, to.width, more])?,
+        )?;
+        done += more;
+    }
+    Ok(())
+}
+
+impl Move {
+    /// # Safety
+    /// The buffers are alive, and are left alone until the stream is idle.
+    pub unsafe fn queue(&self, stream: &Stream) -> Result<()> {
+        // SAFETY: the caller's promise, and the pieces were cut from checked spans.
+        unsafe {
+            match *self {
+                Self::Copy { from, to, extent } => stream.copy(from, to, extent),
+                Self::Set {
+                    to,
+                    pitch,
+                    extent,
+                    word,
+                    unit,
+                } => stream.set(to, pitch, extent, &word[..unit]),
+            }
+        }
+    }
+
+    /// Does it at once, through the CPU backend's device addresses.
+    ///
+    /// # Safety
+    /// The buffers are that backend's, alive, and not otherwise in use.
+    pub unsafe fn emulate(&self) {
+        let row = |first: u64, pitch: usize, y: usize| (first as usize + y * pitch) as *mut u8;
+        // SAFETY: as in `queue`.
+        unsafe {
+            match *self {
+                Self::Copy { from, to, extent } => (0..extent.height).for_each(|y| {
+                    ptr::copy_nonoverlapping(
+                        row(from.device, from.pitch, y),
+                        row(to.device, to.pitch, y),
+                        extent.width,
+                    );
+                }),
+                Self::Set {
+                    to,
+                    pitch,
+                    extent,
+                    word,
+                    unit,
+                } => (0..extent.height).for_each(|y| {
+                    let bytes = std::slice::from_raw_parts_mut(row(to, pitch, y), extent.width);
+                    match unit {
+                        1 => bytes.fill(word[0]),
+                        2 => bytes.as_chunks_mut().0.fill([word[0], word[1]]),
+                        _ => bytes.as_chunks_mut().0.fill(word),
+                    }
+                }),
+            }
+        }
+    }
+}

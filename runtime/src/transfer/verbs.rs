@@ -1,0 +1,87 @@
+//! The client's verbs for operations that have buffers.
+
+use std::time::Duration;
+
+use warpmail_device::{Operation, Payload};
+
+use super::BufferTicket;
+use super::ticket::Returned;
+use crate::buffer::{Arguments, BufferError, Lead};
+use crate::client::{Client, Patience};
+use crate::error::Result;
+
+type Submitted<B, O> = Result<BufferTicket<B, <O as Operation>::Output>, BufferError<B>>;
+
+/// # Buffers
+/// An operation that declares buffers has these verbs. The buffers move into the request, and come
+/// back with its reply, its error or its refusal. A buffer of another runtime is refused.
+#[allow(clippy::missing_errors_doc, reason = "the type's docs list them once")]
+impl<O: Operation> Client<O> {
+    /// `patience` is `None` to refuse when every slot is in use.
+    #[inline(always)]
+    fn lend<B: Arguments<O::Buffers>>(
+        &self,
+        input: &O::Input,
+        buffers: B,
+        patience: Option<Patience>,
+    ) -> Submitted<B, O> {
+        let (channel, mut lead) = (&self.channel, Lead::default());
+        let described = buffers.describe(channel.mailbox.id, &mut lead);
+        // SAFETY: those are the operation's input and buffers, and the ticket keeps the buffers
+        // until the device has finished with them.
+        let accepted = described
+            .map_err(|error| channel.refuse(error))
+            .and_then(|()| unsafe {
+                match patience {
+                    Some(mut patience) => {
+                        channel.submit(lead.bytes(), input.bytes(), &mut patience)
+                    }
+                    None => channel.try_submit(lead.bytes(), input.bytes()),
+                }
+            });
+        match accepted {
+            Ok(pending) => Ok(BufferTicket::of_request(buffers, channel, pending)),
+            Err(error) => Err(BufferError::with(error, buffers)),
+        }
+    }
+
+    /// Like [`Client::call`], with one buffer or a tuple of them.
+    #[inline]
+    pub fn call_with<B: Arguments<O::Buffers>>(
+        &self,
+        input: &O::Input,
+        buffers: B,
+    ) -> Returned<B, O::Output> {
+        self.submit_with(input, buffers)?.wait()
+    }
+
+    /// Like [`Client::submit`], with buffers. To await a slot too, make the call in a
+    /// [chain](crate::Runtime::chain).
+    #[inline]
+    pub fn submit_with<B: Arguments<O::Buffers>>(
+        &self,
+        input: &O::Input,
+        buffers: B,
+    ) -> Submitted<B, O> {
+        self.lend(input, buffers, Some(Patience::ENDLESS))
+    }
+
+    /// Like [`Client::try_submit`], with buffers.
+    pub fn try_submit_with<B: Arguments<O::Buffers>>(
+        &self,
+        input: &O::Input,
+        buffers: B,
+    ) -> Submitted<B, O> {
+        self.lend(input, buffers, None)
+    }
+
+    /// Like [`Client::submit_timeout`], with buffers.
+    pub fn submit_timeout_with<B: Arguments<O::Buffers>>(
+        &self,
+        input: &O::Input,
+        buffers: B,
+        timeout: Duration,
+    ) -> Submitted<B, O> {
+        self.lend(input, buffers, Some(Patience::of(timeout)))
+    }
+}

@@ -7,6 +7,7 @@
 
 mod child;
 mod guard;
+mod traffic;
 
 use std::env;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use std::time::Duration;
 pub use child::{Rerun, in_child};
 pub use fastrand::Rng;
 pub use guard::{Deadline, deadline, deadline_after, eventually};
+pub use traffic::Traffic;
 use warpmail::{Backend, Builder, Runtime};
 
 /// A time limit that a working runtime never reaches, even on a busy machine.

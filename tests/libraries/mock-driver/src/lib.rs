@@ -1,0 +1,156 @@
+//! A stand-in for `libcuda.so.1`, so that the CUDA backend can be tested with no GPU.
+//!
+//! It has the functions that start-up and the keeper call, and runs the built-in program on
+//! threads. It counts calls and live objects, notes misuse, and fails or blocks when the `mock_`
+//! functions below tell it to.
+
+mod functions;
+mod kernels;
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_char};
+use std::sync::{Condvar, LazyLock, Mutex, MutexGuard};
+
+use kernels::{Blocks, Queue};
+
+/// A `CUresult` that is not success.
+type Code = u32;
+
+const INVALID_CONTEXT: Code = 201;
+const INVALID_HANDLE: Code = 400;
+
+enum Object {
+    /// Its handle is its address.
+    Memory {
+        _bytes: Box<[u8]>,
+    },
+    Module(Blocks),
+    Stream {
+        queue: Queue,
+        context: usize,
+    },
+    Green,
+}
+
+struct Driver {
+    /// The settings and the counters, by the names that `mock_set` and `mock_get` take.
+    values: BTreeMap<&'static str, i64>,
+    objects: BTreeMap<usize, Object>,
+    last_handle: usize,
+    /// The first function that failed on request, with a closing zero.
+    failed: &'static str,
+}
+
+static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(|| {
+    let values = [
+        ("version", 13000),
+        ("devices", 1),
+        ("sms", 32),
+        ("major", 9),
+        ("watchdog", 0),
+        ("green_contexts", 1),
+        // While this is set, every call blocks, as it does behind another thread's `cuMemFree`.
+        ("held", 0),
+        // The calls from `fail_from` up to `fail_until` return `fail_with`.
+        ("fail_from", 0),
+        ("fail_until", 0),
+        ("fail_with", 0),
+        ("calls", 0),
+        // Retains and pushes of contexts that have not been undone.
+        ("references", 0),
+        ("misuses", 0),
+    ];
+    Mutex::new(Driver {
+        values: values.into(),
+        objects: BTreeMap::new(),
+        last_handle: 16,
+        failed: "\0",
+    })
+});
+static CHANGED: Condvar = Condvar::new();
+
+thread_local! {
+    static THREAD_CALLS: Cell<i64> = const { Cell::new(0) };
+}
+
+fn driver() -> MutexGuard<'static, Driver> {
+    DRIVER.lock().expect("a panic in here aborts")
+}
+
+impl Driver {
+    fn add(&mut self, name: &str, amount: i64) {
+        *self.values.get_mut(name).expect("it is listed") += amount;
+    }
+
+    /// Handles are multiples of four, which leaves room for the kernels of a module.
+    fn create(&mut self, object: Object) -> usize {
+        self.last_handle += 4;
+        self.objects.insert(self.last_handle, object);
+        self.last_handle
+    }
+
+    fn misuse(&mut self, code: Code) -> Code {
+        self.add("misuses", 1);
+        code
+    }
+}
+
+/// Counts a call of `name`, and runs `body` unless the call is to fail. A call that `undoes`
+/// another takes effect even then, since its caller could do nothing more.
+fn serve(
+    name: &'static str,
+    undoes: bool,
+    body: impl FnOnce(&mut Driver) -> Result<(), Code>,
+) -> u32 {
+    let held = |driver: &mut Driver| driver.values["held"] != 0;
+    let mut driver = CHANGED.wait_while(driver(), held).expect("as above");
+    let [number, from, until, code] =
+        ["calls", "fail_from", "fail_until", "fail_with"].map(|name| driver.values[name]);
+    driver.add("calls", 1);
+    THREAD_CALLS.set(THREAD_CALLS.get() + 1);
+    if !(from..until).contains(&number) {
+        return body(&mut driver).err().unwrap_or(0);
+    }
+    if number == from {
+        driver.failed = name;
+    }
+    if undoes {
+        _ = body(&mut driver);
+    }
+    code as Code
+}
+
+/// Changes a setting.
+///
+/// # Safety
+/// `name` is a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mock_set(name: *const c_char, value: i64) {
+    // SAFETY: the caller's promise.
+    let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
+    *driver().values.get_mut(&*name).expect("it is listed") = value;
+    CHANGED.notify_all();
+}
+
+/// A setting or a counter; or `live`, the objects and references that have not been released; or
+/// `thread_calls`, the calls that this thread has made.
+///
+/// # Safety
+/// `name` is a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mock_get(name: *const c_char) -> i64 {
+    // SAFETY: the caller's promise.
+    let (name, driver) = (unsafe { CStr::from_ptr(name) }.to_string_lossy(), driver());
+    match &*name {
+        "live" => driver.objects.len() as i64 + driver.values["references"],
+        "thread_calls" => THREAD_CALLS.get(),
+        name => driver.values[name],
+    }
+}
+
+/// The name of the function whose call was number `fail_from`, as a static C string.
+#[unsafe(no_mangle)]
+pub extern "C" fn mock_failed_function() -> *const c_char {
+    driver().failed.as_ptr().cast()
+}

@@ -1,0 +1,169 @@
+//! A keeper that cannot launch, because another thread's call has the driver.
+
+use std::thread;
+use std::time::Duration;
+
+use warpmail::builtin::{Accumulate, Mix};
+use warpmail::{ErrorKind, Health, Runtime};
+use warpmail_tests::{LONG, Traffic, eventually};
+
+use crate::mock::with_mock;
+use crate::{isolated, millis, neighbour, start, warnings, within};
+
+/// Calls until one times out, and returns how many were sent.
+fn call_until_stalled(runtime: &Runtime) -> u64 {
+    let (total, mut sent) = (runtime.client::<Accumulate>().unwrap(), 0);
+    eventually("the mailbox stalls", || {
+        sent += 1;
+        let timeout = total.submit(&1).unwrap().wait_timeout(millis(100)).err();
+        assert!(
+            timeout
+                .iter()
+                .all(|error| error.kind() == ErrorKind::Timeout && error.may_have_run())
+        );
+        timeout.is_some() && runtime.health() == Health::Stalled
+    });
+    sent
+}
+
+/// Stalls `runtime` with `hold`, which returns what ends the stall.
+fn a_stall_is_reported_and_loses_nothing<F: FnOnce()>(runtime: &Runtime, hold: impl FnOnce() -> F) {
+    let warned = warnings();
+    let release = hold();
+    let sent = call_until_stalled(runtime);
+    eventually("the stall is logged", || warned("is stalled"));
+    release();
+    let total = runtime.client::<Accumulate>().unwrap();
+    assert_eq!(total.call_timeout(&0, LONG).unwrap(), sent);
+    eventually("its length is logged", || warned("held up its next lease"));
+    eventually("health recovers", || runtime.health() == Health::Serving);
+    let stats = runtime.stats();
+    assert!(
+        stats.late_leases() >= 1 && stats.stalled() >= millis(20),
+        "{stats:?}"
+    );
+    assert!(
+        stats.total().timed_out() >= 1 && stats.total().failed() == 0,
+        "{stats:?}"
+    );
+    assert!(
+        !warned("has not returned"),
+        "a stall was taken for a stuck handler"
+    );
+}
+
+fn impatient() -> Runtime {
+    start(Runtime::builder().park_after(None).stuck_after(millis(80)))
+}
+
+#[test]
+fn a_held_up_keeper_is_reported_and_loses_nothing() {
+    with_mock(&[], |mock| {
+        a_stall_is_reported_and_loses_nothing(&start(Runtime::builder().park_after(None)), || {
+            mock.set("held", 1);
+            || mock.set("held", 0)
+        });
+    });
+}
+
+fn free_behind_a_long_kernel(runtime: &Runtime, length: Duration) {
+    let neighbour = neighbour(runtime);
+    let free = neighbour.prepare("free").unwrap();
+    neighbour.occupy(1, length).unwrap();
+    free().unwrap();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_free_behind_a_long_kernel_is_reported_and_loses_nothing() {
+    isolated(|| {
+        let runtime = impatient();
+        thread::scope(|scope| {
+            a_stall_is_reported_and_loses_nothing(&runtime, || {
+                let freeing = scope.spawn(|| free_behind_a_long_kernel(&runtime, millis(500)));
+                || freeing.join().unwrap()
+            });
+        });
+    });
+}
+
+/// Kills a stalled runtime, whose queued requests must fail as never run.
+fn kill_while_stalled(runtime: &Runtime) {
+    call_until_stalled(runtime);
+    let mix = runtime.client::<Mix>().unwrap();
+    let tickets: Vec<_> = (0..)
+        .map_while(|number| mix.try_submit(&number).ok())
+        .collect();
+    assert!(!tickets.is_empty());
+    within(millis(1000), || runtime.kill(millis(100))).unwrap();
+    for ticket in tickets {
+        let error = ticket.wait().unwrap_err();
+        assert_eq!(
+            (error.kind(), error.may_have_run()),
+            (ErrorKind::Stopped, false)
+        );
+    }
+}
+
+#[test]
+fn kill_does_not_wait_for_a_held_up_keeper() {
+    with_mock(&[], |mock| {
+        let runtime = start(Runtime::builder().park_after(None));
+        mock.set("held", 1);
+        kill_while_stalled(&runtime);
+        within(millis(2000), || drop(runtime));
+        mock.set("held", 0);
+        mock.holds_nothing();
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn kill_does_not_wait_for_a_free_behind_a_long_kernel() {
+    isolated(|| {
+        let runtime = impatient();
+        thread::scope(|scope| {
+            let freeing = scope.spawn(|| free_behind_a_long_kernel(&runtime, millis(1000)));
+            kill_while_stalled(&runtime);
+            assert!(!freeing.is_finished(), "the kill waited for the free");
+        });
+    });
+}
+
+#[test]
+fn kill_before_the_first_lease_after_parking_fails_the_request_as_never_run() {
+    with_mock(&[], |mock| {
+        let runtime = start(Runtime::builder().park_after(Some(millis(5))));
+        eventually("it parks", || runtime.health() == Health::Parked);
+        mock.set("held", 1);
+        let ticket = runtime.client::<Mix>().unwrap().submit(&1).unwrap();
+        runtime.kill(millis(100)).unwrap();
+        mock.set("held", 0);
+        let error = ticket.wait().unwrap_err();
+        assert_eq!(
+            (error.kind(), error.may_have_run()),
+            (ErrorKind::Stopped, false)
+        );
+        drop(runtime);
+        mock.holds_nothing();
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_gpu_full_of_long_blocks_is_not_taken_for_a_dead_one() {
+    isolated(|| {
+        let (warned, runtime) = (warnings(), impatient());
+        let (neighbour, traffic) = (neighbour(&runtime), Traffic::start(&runtime));
+        // Without a lease on the GPU, the blocks take every SM.
+        let pause = runtime.pause(LONG).unwrap();
+        neighbour
+            .occupy(2 * runtime.device().unwrap().sm_count() as u32, millis(300))
+            .unwrap();
+        thread::sleep(millis(20));
+        drop(pause);
+        traffic.flows();
+        assert!(warned("is stalled") && !warned("has not returned"));
+        traffic.finish().unwrap();
+    });
+}

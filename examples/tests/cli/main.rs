@@ -4,6 +4,7 @@ mod baselines;
 mod commands;
 mod flags;
 mod pictures;
+mod sharing;
 
 use std::env;
 use std::process::{Command, Output};

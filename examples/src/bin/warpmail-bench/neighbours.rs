@@ -17,6 +17,7 @@ use crate::mailbox::{PING_BYTES, echo_words};
 /// Traffic before and after each foreign call.
 const MARGIN: Duration = Duration::from_millis(3);
 const NOTHING: Duration = Duration::from_millis(200);
+const SHORTER_LEASES_MS: [u64; 2] = [1, 4];
 /// The rows of a matrix, and the products that take about 100 ms on a fast GPU.
 const PRODUCTS: [(usize, usize); 2] = [(4096, 512), (8192, 64)];
 /// What cuBLAS is told to leave alone: the lane's SM, and its partner in a cluster of two.
@@ -199,13 +200,21 @@ impl Args {
 
         let has_watchdog = harness.device().is_some_and(|info| info.has_watchdog());
         let dedicated = harness.builder().residency(Residency::Dedicated);
-        let cases = vec![
+        let mut cases = vec![
             quiet("quiet/leased", harness.builder()),
             quiet("quiet/dedicated", dedicated)
                 .only_if(!has_watchdog, "this GPU has a display watchdog"),
         ];
+        let names = SHORTER_LEASES_MS.map(|length| format!("quiet/leased-{length}ms"));
+        for (name, length) in names.iter().zip(SHORTER_LEASES_MS) {
+            let residency = Residency::Leased(Duration::from_millis(length));
+            cases.push(quiet(name, harness.builder().residency(residency)));
+        }
         measure(harness, report, cases)?;
         report.ratio("quiet/leased", "quiet/dedicated");
+        names
+            .iter()
+            .for_each(|name| report.ratio(name, "quiet/dedicated"));
         Ok(())
     }
 

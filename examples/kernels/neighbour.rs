@@ -36,7 +36,10 @@ unsafe extern "ptx-kernel" fn busy(out: *mut f32, ns: u64) {
 #[unsafe(no_mangle)]
 unsafe extern "ptx-kernel" fn deep_stack(out: *mut u32, count: u32) {
     let mut stack = MaybeUninit::<[u32; STACK_WORDS]>::uninit();
-    let (words, last) = (stack.as_mut_ptr().cast::<u32>(), count as usize % STACK_WORDS);
+    let (words, last) = (
+        stack.as_mut_ptr().cast::<u32>(),
+        count as usize % STACK_WORDS,
+    );
     // SAFETY: the indices are within the array and written first, and `out` is as in `busy`.
     unsafe {
         (0..=last).for_each(|index| words.add(index).write_volatile(index as u32));

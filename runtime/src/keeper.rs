@@ -208,13 +208,14 @@ impl Keeper {
             self.mailbox.leases.fetch_add(1, Relaxed);
         }
         self.announce(Health::Serving);
-        // The GPU can be empty by now: a foreign call may have held up either driver call, and
-        // under CUDA_LAUNCH_BLOCKING a launch returns only when its lease is over.
-        Ok(Some(if self.engine.idle()? {
-            Duration::ZERO
-        } else {
-            tick
-        }))
+        // The GPU can be empty by now: a foreign call may have held up any driver call, and under
+        // CUDA_LAUNCH_BLOCKING a launch returns only when its lease is over.
+        let empty = self.engine.idle()?
+            || self.mailbox.lanes.iter().all(|lane| {
+                let residence = lane.residence();
+                residence.lease == self.launch.lease && !residence.resident
+            });
+        Ok(Some(if empty { Duration::ZERO } else { tick }))
     }
 
     fn announce(&self, activity: Health) {

@@ -76,7 +76,7 @@ pub fn load(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, 
             Box::new(Gpu {
                 serve,
                 shape: Shape {
-                    early: target.is_hopper() && std::env::var_os("WARPMAIL_LATE").is_none(),
+                    early: target.is_hopper(),
                     ..shape
                 },
                 reserved,

@@ -20,6 +20,10 @@ const LOOKS: u32 = 2048;
 /// How long a task looks for its reply before it hands its waker to the poller.
 const TASK_BUDGET: Duration = Duration::from_micros(10);
 
+/// How long a caller that has woken a parked runtime stays awake. To sleep instead would put two
+/// more thread wake-ups between the reply and its caller.
+const WAKING_BUDGET: Duration = Duration::from_micros(500);
+
 /// An accepted request. Its owner gets one outcome from it, or else abandons it.
 #[derive(Clone, Copy, Debug)]
 pub struct Pending {
@@ -198,6 +202,7 @@ impl Pending {
         patience: &mut Patience,
     ) -> Option<Result<()>> {
         let lane = self.lane(channel);
+        let awake_until = (channel.mailbox.waking(lane)).then(|| Instant::now() + WAKING_BUDGET);
         loop {
             if let Some(result) = self.try_finish::<P>(channel, out) {
                 return Some(result);
@@ -205,6 +210,10 @@ impl Pending {
             let now = Instant::now();
             lane.expire(self.place, stamp(now));
             if !patience.pass(&channel.mailbox.settings, now, |waker| {
+                if awake_until.is_some_and(|until| now < until) {
+                    std::thread::yield_now();
+                    return false;
+                }
                 self.watch(channel, Some(waker))
             }) {
                 lane.timed_out.fetch_add(1, Relaxed);

@@ -138,6 +138,13 @@ impl Mailbox {
         self.stopping.load(std::sync::atomic::Ordering::Acquire)
     }
 
+    /// Whether a request on `lane` has to wait for the keeper to wake up and launch.
+    pub fn waking(&self, lane: &Lane) -> bool {
+        !self.process.forked()
+            && !lane.residence().resident
+            && *self.activity.lock() == Health::Parked
+    }
+
     /// Whether every lane has ended.
     pub fn ended(&self) -> bool {
         self.lanes.iter().all(|lane| lane.end().is_some())

@@ -171,6 +171,10 @@ impl Mailbox {
     }
 
     pub fn health(&self) -> Health {
+        // A thread of the parent may have held a lock at the fork.
+        if self.process.forked() {
+            return Health::Stopped;
+        }
         if self.failure().is_some() {
             return Health::Failed;
         }

@@ -129,11 +129,12 @@ fn a_forked_child_cannot_use_or_stop_the_parents_kernel() {
                 runtime.shutdown(LONG).err(),
                 runtime.kill(LONG).err(),
             ];
+            let stopped = runtime.health() == Health::Stopped && runtime.stats().leases() > 0;
             drop((runtime, mix));
             let refused =
                 errors.map(|error| error.map(|error| error.kind())) == [Some(ErrorKind::Forked); 5];
             // SAFETY: it runs nothing more in this process.
-            unsafe { libc::_exit(i32::from(!refused)) };
+            unsafe { libc::_exit(i32::from(!(refused && stopped))) };
         }
         let mut status = -1;
         // SAFETY: it writes one integer.
@@ -169,7 +170,8 @@ fn cycle(builder: &Builder, free_device_kib: impl Fn() -> usize) {
             .lines()
             .count()
     };
-    let began = std::time::Instant::now(); run(20); println!("TEMP 20 cycles {:?}", began.elapsed());
+
+    run(20);
     let (threads, files, mapped) = (count("task"), count("fd"), mappings());
     let (resident, free) = (resident_kib().unwrap(), free_device_kib());
     run(1000);

@@ -1,11 +1,20 @@
 //! Threads, locks and clocks, in one place so that the models can swap in loom's.
 
+#[cfg(loom)]
+mod modelled;
+
 use std::sync::atomic::{AtomicU32 as StdAtomicU32, Ordering::Relaxed};
 use std::sync::{Once, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+#[cfg(loom)]
+pub use loom::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
+#[cfg(loom)]
+pub use modelled::{Condvar, Mutex};
+#[cfg(not(loom))]
 pub use parking_lot::{Condvar, Mutex};
+#[cfg(not(loom))]
 pub use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
 
 use crate::error::{Error, Result};
@@ -13,6 +22,8 @@ use crate::error::{Error, Result};
 /// Lets the thread that this one waits for make progress.
 pub fn snooze(backoff: &crossbeam::utils::Backoff) {
     backoff.snooze();
+    #[cfg(loom)]
+    loom::thread::yield_now();
 }
 
 /// Nanoseconds since the first call, plus one, so that zero can mean "never".

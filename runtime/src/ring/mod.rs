@@ -9,6 +9,8 @@
 
 mod cells;
 mod control;
+#[cfg(all(test, loom))]
+mod models;
 mod receive;
 mod send;
 mod slot;

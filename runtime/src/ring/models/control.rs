@@ -1,0 +1,74 @@
+//! Stopping, closing, cancelling and parking (E6 to E8).
+
+use warpmail_device::abi::status;
+
+use super::rig::{ECHO, HOLD, Rig, Shape, model, until};
+
+#[test]
+fn stop_against_lease_arrival() {
+    model(2, || {
+        let rig = Rig::new(Shape::TAGGED);
+        let place = rig.send(ECHO, &[7]).unwrap();
+        let device = rig.spawn(Rig::serve);
+        rig.lane.close();
+        rig.lane.stop();
+        // As a waiter does: the end first, and then one last look for the reply.
+        let end = until(|| rig.lane.end());
+        let (reply, runs) = (rig.collect(place), device.join().unwrap());
+        match reply {
+            Some((status::OK, bytes)) => assert_eq!((runs, bytes), (1, vec![7])),
+            Some((status, _)) => assert_eq!((runs, status), (0, status::STOPPED)),
+            None => assert_eq!((runs, end.may_have_run(place)), (0, false)),
+        }
+    });
+}
+
+#[test]
+fn cancel_against_a_running_handler() {
+    model(2, || {
+        let rig = Rig::new(Shape::TAGGED);
+        let place = rig.send(HOLD, &[]).unwrap();
+        let device = rig.spawn(Rig::serve);
+        rig.lane.cancel(place);
+        rig.retire();
+        // A handler that missed the cancellation would never return.
+        device.join().unwrap();
+        let status = rig.collect(place).map(|(status, _)| status);
+        assert!(matches!(
+            status,
+            None | Some(status::CANCELLED | status::INTERRUPTED)
+        ));
+    });
+}
+
+#[test]
+fn claim_against_close() {
+    model(3, || {
+        let rig = Rig::new(Shape::TAGGED);
+        let caller = rig.spawn(|rig| rig.send(ECHO, &[]));
+        rig.lane.close();
+        let drained = rig.lane.drained();
+        // Nothing answers here, so a shutdown must wait exactly if the request was accepted.
+        assert_eq!(drained, caller.join().unwrap().is_none());
+        assert!(rig.lane.closed() && rig.lane.turn().is_none());
+    });
+}
+
+#[test]
+fn park_against_submit() {
+    model(3, || {
+        let rig = Rig::new(Shape::TAGGED);
+        let caller = rig.spawn(|rig| rig.send(ECHO, &[]).unwrap());
+        // As the keeper does. Nothing answers, so resting for ever would strand the request.
+        let mut parked = rig.lane.park();
+        while parked {
+            rig.keeper.wait(None);
+            parked = rig.lane.parked();
+        }
+        let place = caller.join().unwrap();
+        assert_eq!(
+            (rig.lane.parked(), rig.lane.oldest_unanswered()),
+            (false, Some(place))
+        );
+    });
+}

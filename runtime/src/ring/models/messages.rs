@@ -1,0 +1,91 @@
+//! Messages cross whole, whichever of their cells are seen first (E1 to E3).
+
+use warpmail_device::abi::status;
+use warpmail_device::wire::{HEAD_PERIOD, SEQ_BITS};
+
+use super::rig::{BATCHED, ECHO, LONG, Rig, Shape, model, until};
+use crate::ring::Envelope;
+use crate::ring::cells::{load_tail, store_tail};
+use crate::ring::send::{FLAG_BITS, tail_of};
+use crate::sync::Ordering::Relaxed;
+
+/// The serve loop against a caller. A missing cell would read as zeros, which no byte is.
+fn round_trip(shape: Shape, envelope: Envelope, len: usize) {
+    model(1, move || {
+        let (rig, message) = (Rig::new(shape), Vec::from_iter(1..=len as u8));
+        let device = rig.spawn(Rig::serve);
+        let place = rig.send(envelope, &message).unwrap();
+        assert_eq!(until(|| rig.collect(place)), (status::OK, message));
+        rig.retire();
+        assert_eq!(device.join().unwrap(), u32::from(envelope.op == ECHO.op));
+    });
+}
+
+#[test]
+fn a_tagged_message_is_not_torn() {
+    round_trip(Shape::TAGGED, ECHO, LONG + 12);
+}
+
+#[test]
+fn a_timed_copy_is_not_torn_and_runs_once() {
+    round_trip(Shape::COPIED, ECHO, LONG);
+}
+
+#[test]
+fn a_tagged_batch_is_not_torn() {
+    round_trip(Shape::TAGGED, BATCHED, LONG);
+}
+
+#[test]
+fn a_fenced_message_is_ordered() {
+    round_trip(Shape::FENCED, ECHO, 16);
+}
+
+#[test]
+fn a_fenced_batch_is_ordered() {
+    round_trip(Shape::FENCED, BATCHED, LONG);
+}
+
+#[test]
+fn a_fenced_message_in_a_backlog_is_ordered() {
+    let flags = warpmail_device::wire::Request::BACKLOG;
+    round_trip(Shape::FENCED, Envelope { flags, ..ECHO }, 16);
+}
+
+/// As if `requests` more had gone through other slots.
+fn skip(rig: &Rig, requests: u64) {
+    rig.lane
+        .producer
+        .tail
+        .fetch_add(requests << FLAG_BITS, Relaxed);
+}
+
+#[test]
+fn an_old_head_does_not_outlive_its_tag() {
+    model(0, || {
+        let rig = Rig::new(Shape::TAGGED);
+        let old = rig.send(ECHO, &[]).unwrap();
+        rig.answer(old);
+        rig.collect(old).unwrap();
+        skip(&rig, HEAD_PERIOD - 1);
+        assert_eq!(rig.collect(rig.send(ECHO, &[]).unwrap()), None);
+    });
+}
+
+#[test]
+fn an_old_tail_or_cancellation_does_not_outlive_its_tag() {
+    model(0, || {
+        let rig = Rig::new(Shape::TAGGED);
+        let (parts, old) = (&rig.lane.parts, rig.send(ECHO, &[1; LONG]).unwrap());
+        rig.lane.cancel(old);
+        store_tail(tail_of(&parts.replies, 0), old.seq as u32, &[1; 12]);
+        rig.answer(old);
+        rig.collect(old).unwrap();
+        skip(&rig, (1 << SEQ_BITS) - 1);
+        let new = rig.send(ECHO, &[]).unwrap();
+        for ring in [&parts.requests, &parts.replies] {
+            assert!(!load_tail(tail_of(ring, 0), new.seq as u32, &mut [0; 12]));
+        }
+        assert_eq!(rig.lane.board().cancelled[0].load(Relaxed), 0);
+    });
+}

@@ -1,0 +1,12 @@
+//! loom models of the shipped ring code and serve loop. Each is named for its race.
+//!
+//! ```text
+//! RUSTFLAGS="--cfg loom" cargo test -p warpmail --lib --release --target-dir target/loom models
+//! ```
+//!
+//! `LOOM_MAX_PREEMPTIONS` replaces the bound that each model sets.
+
+mod control;
+mod messages;
+mod rig;
+mod slots;

@@ -114,7 +114,7 @@ impl Block {
         let (crew, mut watcher, mut copy, mut idle_since) =
             (Crew::new(desk), Watcher::NEW, 0, None);
         loop {
-            let mut turn = Turn::Nothing;
+            let (mut turn, cursor) = (Turn::Nothing, desk.claim.cursor());
             if launch.copies > 0 {
                 copy = (copy + 1) % launch.copies as usize;
                 // The watcher's turn may be long past, so its orders are read again first.
@@ -138,6 +138,8 @@ impl Block {
                     relax()
                 }
                 Turn::Nothing => std::thread::sleep(NAP),
+                // The rest of the request is yet to be written, perhaps by a thread without a core.
+                _ if desk.claim.cursor() == cursor => relax(),
                 _ => idle_since = None,
             }
         }

@@ -108,7 +108,12 @@ impl Lane {
             *self.slot(place).keepsake.lock() = keepsake;
         }
         self.mark(place, state);
-        self.littered.store(true, Release);
+        self.note_litter();
+    }
+
+    /// A swap, so that the sweep which takes the flag sees the slots of all who raised it.
+    fn note_litter(&self) {
+        self.littered.swap(true, Release);
     }
 
     /// Frees an abandoned slot if its request is over, and tells whether this thread did.
@@ -145,7 +150,7 @@ impl Lane {
         }
         for (place, state) in (0..self.slots.len()).map(|slot| self.look(slot)) {
             if state >= state::ABANDONED && !self.reap(place, state) {
-                self.littered.store(true, Release);
+                self.note_litter();
             }
         }
     }

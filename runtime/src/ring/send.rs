@@ -206,15 +206,15 @@ impl Turn<'_> {
             slot: previous.slot,
             seq,
         };
+        let mut flags = envelope.flags | if backlog { Request::BACKLOG } else { 0 };
         if (seq - previous.seq).is_multiple_of(HEAD_PERIOD)
             || (seq ^ previous.seq) >> EPOCH_BITS != 0
         {
-            self.wipe_slot(place, previous);
+            flags = self.wipe_slot(place, previous, flags);
         }
         if seq.is_multiple_of(COPY_WIPES) {
             self.wipe_copies();
         }
-        let flags = envelope.flags | if backlog { Request::BACKLOG } else { 0 };
         let envelope = Envelope { flags, ..envelope };
         if burst {
             prefetch_to_write(&lane.parts.requests.head(seq as usize + LOOKAHEAD)[0]);
@@ -250,9 +250,14 @@ impl Turn<'_> {
         })
     }
 
-    /// Clears whatever in the slot could carry this request's tags from long ago (E2).
+    /// Clears whatever in the slot could carry this request's tags from long ago (E2). Returns
+    /// the request's `flags`, changed to make the device acquire, so that its reply follows the wipe.
     #[cold]
-    fn wipe_slot(&self, place: Place, previous: Place) {
+    fn wipe_slot(&self, place: Place, previous: Place, flags: u32) -> u32 {
+        if place == previous {
+            // The lane's first request finds zeroed memory.
+            return flags;
+        }
         let (parts, slot) = (&self.lane.parts, place.slot as usize);
         wipe(parts.replies.head(slot));
         if (place.seq ^ previous.seq) >> EPOCH_BITS != 0 {
@@ -261,6 +266,7 @@ impl Turn<'_> {
             self.lane.board().cancelled[slot].store(0, Relaxed);
         }
         release();
+        flags & !Request::BATCH | Request::READS
     }
 
     /// Only some requests are copied, so a copy could otherwise outlive its tag's period (E2).

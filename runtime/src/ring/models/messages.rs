@@ -73,6 +73,19 @@ fn an_old_head_does_not_outlive_its_tag() {
 }
 
 #[test]
+fn wipe_against_reply() {
+    model(1, || {
+        let rig = Rig::new(Shape::TAGGED);
+        skip(&rig, HEAD_PERIOD);
+        let device = rig.spawn(|rig| rig.serve_from(HEAD_PERIOD as u32));
+        let place = rig.send(BATCHED, &[1; LONG]).unwrap();
+        assert_eq!(until(|| rig.collect(place)), (status::OK, vec![1; LONG]));
+        rig.retire();
+        device.join().unwrap();
+    });
+}
+
+#[test]
 fn an_old_tail_or_cancellation_does_not_outlive_its_tag() {
     model(0, || {
         let rig = Rig::new(Shape::TAGGED);

@@ -186,7 +186,15 @@ impl Rig {
 
     /// One lease of the serve loop, whose scouts read [`LONG`] bytes. Returns how often `Echo` ran.
     pub fn serve(&self) -> u32 {
-        let launch = &self.launch;
+        self.serve_from(0)
+    }
+
+    /// The same, with the cursor at `first_seq`.
+    pub fn serve_from(&self, first_seq: u32) -> u32 {
+        let launch = &Launch {
+            first_seq,
+            ..self.launch
+        };
         // SAFETY: the program is used only natively. The memory suits it, and starts with a home.
         unsafe {
             let native = Program::from_ptx::<Modelled>("").native;

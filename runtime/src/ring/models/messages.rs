@@ -1,7 +1,7 @@
 //! Messages cross whole, whichever of their cells are seen first (E1 to E3).
 
 use warpmail_device::abi::status;
-use warpmail_device::wire::{HEAD_PERIOD, SEQ_BITS};
+use warpmail_device::wire::{HEAD_BYTES, HEAD_PERIOD, Request, SEQ_BITS};
 
 use super::rig::{BATCHED, ECHO, LONG, Rig, Shape, model, until};
 use crate::ring::Envelope;
@@ -46,10 +46,36 @@ fn a_fenced_batch_is_ordered() {
     round_trip(Shape::FENCED, BATCHED, LONG);
 }
 
+/// The same for a request that no poller sees, because the crew finds it behind another.
+fn behind_another(shape: Shape, envelope: Envelope, len: usize) {
+    model(1, move || {
+        let (rig, message) = (
+            Rig::new(Shape { slots: 2, ..shape }),
+            Vec::from_iter(1..=len as u8),
+        );
+        let flags = Request::BACKLOG;
+        rig.send(Envelope { flags, ..ECHO }, &[]).unwrap();
+        let device = rig.spawn(Rig::serve);
+        let place = rig.send(envelope, &message).unwrap();
+        assert_eq!(until(|| rig.collect(place)), (status::OK, message));
+        rig.retire();
+        device.join().unwrap();
+    });
+}
+
+#[test]
+fn a_head_in_a_backlog_is_not_torn() {
+    behind_another(Shape::TAGGED, ECHO, HEAD_BYTES);
+}
+
 #[test]
 fn a_fenced_message_in_a_backlog_is_ordered() {
-    let flags = warpmail_device::wire::Request::BACKLOG;
-    round_trip(Shape::FENCED, Envelope { flags, ..ECHO }, 16);
+    behind_another(Shape::FENCED, ECHO, 16);
+}
+
+#[test]
+fn a_fenced_batch_in_a_backlog_is_ordered() {
+    behind_another(Shape::FENCED, BATCHED, LONG);
 }
 
 /// As if `requests` more had gone through other slots.
@@ -69,6 +95,22 @@ fn an_old_head_does_not_outlive_its_tag() {
         rig.collect(old).unwrap();
         skip(&rig, HEAD_PERIOD - 1);
         assert_eq!(rig.collect(rig.send(ECHO, &[]).unwrap()), None);
+    });
+}
+
+#[test]
+fn an_old_timed_copy_does_not_outlive_its_tag() {
+    model(0, || {
+        let rig = Rig::new(Shape::COPIED);
+        let old = rig.send(ECHO, &[]).unwrap();
+        rig.answer(old);
+        rig.collect(old).unwrap();
+        let copy = &rig.lane.parts.requests.copy(0)[0];
+        assert_ne!(copy.load().tag(), 0);
+        skip(&rig, HEAD_PERIOD / 2 - 1);
+        // A burst is not copied.
+        rig.send(BATCHED, &[1; LONG]).unwrap();
+        assert_eq!(copy.load().tag(), 0);
     });
 }
 

@@ -70,6 +70,8 @@ fn an_illegal_access_fails_every_waiter_and_the_runtime() {
             .unwrap()
             .take_lane()
             .unwrap();
+        let mut held = runtime.mapped_buffer::<u32>(1 << 16).unwrap();
+        held.fill(7);
         let answered = double.submit(&21).unwrap();
         assert_eq!(double.call(&1).unwrap(), 2);
         thread::scope(|scope| {
@@ -85,6 +87,7 @@ fn an_illegal_access_fails_every_waiter_and_the_runtime() {
         drop(runtime);
         assert_eq!(answered.wait().unwrap(), 42);
         is_a_fault(try_start(Runtime::builder()).unwrap_err());
+        assert!(held.iter().all(|word| *word == 7));
     });
 }
 

@@ -226,10 +226,17 @@ public:
     // `Status body(Block<P>&, Span<T> part)`, and then gives every block all the parts. Fails in
     // all blocks if `body` does in any, or if `all` is over 64 KiB with each part rounded up to 8 bytes.
     template <class T, class Body>
-    WARPMAIL_INLINE Status gather(Span<T> all, Body body, const char* file = __builtin_FILE(),
-                                  uint32_t line = __builtin_LINE()) const {
-        require(static_cast<uint32_t>(all.size()) % warpmail_ranks() == 0, file, line);
-        return gather_evenly(all, body);
+    WARPMAIL_INLINE Status gather(Span<T> all, Body body) const {
+        static_assert(alignof(T) >= 4, "a gathered type must be aligned to at least 4 bytes");
+        const size_t each = static_cast<uint32_t>(all.size()) / warpmail_ranks();
+        // nvcc cannot give a template its caller's place, and __FILE__ would differ between machines.
+        require(each * blocks() == all.size(), "warpmail/contexts.cuh", __LINE__);
+        const size_t bytes = (each * sizeof(T) + 7) / 8 * 8 * blocks();
+        if (bytes > detail::EXCHANGE_BYTES) return {detail::outcome(detail::EXCHANGE_TOO_LARGE, bytes)};
+        Block<P> block;
+        block.used = this->used;
+        const Status mine = body(block, Span<T>(all.data() + rank() * each, each));
+        return {warpmail_exchange(all.data(), each * sizeof(T), 0, mine.outcome)};
     }
 
     // Calls `body(index)` once for each index below `count`, spread over every thread of the
@@ -250,7 +257,7 @@ public:
         Span<T> partials;
         WARPMAIL_TRY(inner.scratch(partials, blocks()));
         const size_t share = (count + blocks() - 1) / blocks(), from = min(share * rank(), count);
-        WARPMAIL_TRY(inner.gather_evenly(partials, [&](Block<P>& block, Span<T> part) {
+        WARPMAIL_TRY(inner.gather(partials, [&](Block<P>& block, Span<T> part) {
             const auto my_term = [&](size_t index) { return term(from + index); };
             const T mine = block.reduce(min(share, count - from), identity, my_term, combine);
             block.once([&] { *part.data() = mine; });
@@ -264,19 +271,6 @@ public:
     template <class T, class Term>
     WARPMAIL_INLINE Status sum_across(T& result, size_t count, Term term) const {
         return reduce_across(result, count, T{}, term, detail::Plus{});
-    }
-
-private:
-    template <class T, class Body>
-    WARPMAIL_INLINE Status gather_evenly(Span<T> all, Body body) const {
-        static_assert(alignof(T) >= 4, "a gathered type must be aligned to at least 4 bytes");
-        const size_t each = static_cast<uint32_t>(all.size()) / warpmail_ranks();
-        const size_t bytes = (each * sizeof(T) + 7) / 8 * 8 * blocks();
-        if (bytes > detail::EXCHANGE_BYTES) return {detail::outcome(detail::EXCHANGE_TOO_LARGE, bytes)};
-        Block<P> block;
-        block.used = this->used;
-        const Status mine = body(block, Span<T>(all.data() + rank() * each, each));
-        return {warpmail_exchange(all.data(), each * sizeof(T), 0, mine.outcome)};
     }
 };
 

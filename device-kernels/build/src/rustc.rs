@@ -147,7 +147,10 @@ fn emit(mut command: Command, root: &str, what: &str, scratch: &Path) -> Result<
         command.arg(flag);
     }
     command.args(["--emit=link", "--out-dir"]).arg(scratch);
-    let warnings = run(&mut command, root, what)?;
+    let log = run(&mut command, root, what)?;
+    // rustc always remarks that `+ptx84` is unstable, and ends with a count that includes that.
+    let is_news = |text: &&str| !text.contains("`ptx84`") && !text.contains(" emitted");
+    let warnings = log.split_inclusive("\n\n").filter(is_news).collect();
     Compiled::read(&ptx, &dependencies, warnings)
 }
 

@@ -8,7 +8,9 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use twin::*;
-use warpmail::{Backend, Builder, Error, ErrorKind, Operation, Program, Residency, Runtime};
+use warpmail::{
+    Backend, Builder, Error, ErrorKind, Operation, Pitched, Program, Residency, Runtime,
+};
 use warpmail_tests::{LONG, deadline, eventually};
 
 const GRID_BLOCKS: u32 = 3;
@@ -117,6 +119,7 @@ in_both_languages! {
     an_index_out_of_bounds_fails_only_its_request
     long_loops_notice_cancellation
     events_and_logs_arrive_once
+    buffers_are_used_in_place
     grids_reduce_and_gather
 }
 
@@ -330,6 +333,33 @@ fn events_and_logs_arrive_once(language: &Language) {
     assert_eq!((events.try_recv(), lines()), (None, 1));
 }
 
+fn buffers_are_used_in_place(language: &Language) {
+    let runtime = language.start();
+    let x = runtime.upload(&[1.0, 2.0, 3.0]).unwrap();
+    let mut y = runtime.mapped_buffer::<f32>(3).unwrap();
+    y.fill(10.0);
+    let axpy = runtime.client::<Axpy>().unwrap();
+    let ((), (x, y)) = axpy.call_with(&2.0, (x, y)).unwrap();
+    assert_eq!(y[..], [12.0, 14.0, 16.0]);
+    let longer = runtime.mapped_buffer::<f32>(4).unwrap();
+    assert_eq!(
+        axpy.call_with(&2.0, (x, longer)).unwrap_err().kind(),
+        ErrorKind::Panicked
+    );
+
+    // Rows of 3 and of 2 elements, both 4 elements apart.
+    let rows = |width, height| {
+        Pitched::new(runtime.mapped_buffer::<u16>(12).unwrap(), width, height, 4).unwrap()
+    };
+    let mut from = rows(3, 2);
+    from.rows_mut()
+        .zip([[1, 2, 3], [4, 5, 6]])
+        .for_each(|(row, values)| row.copy_from_slice(&values));
+    let transpose = runtime.client::<Transpose>().unwrap();
+    let ((), (_, to)) = transpose.call_with(&(), (from, rows(2, 3))).unwrap();
+    assert_eq!(to.into_inner()[..], [1, 4, 0, 0, 2, 5, 0, 0, 3, 6, 0, 0]);
+}
+
 fn grids_reduce_and_gather(language: &Language) {
     let runtime = language.start_with(|builder| builder.grid_blocks(GRID_BLOCKS as usize));
     for count in [0, 1, 2, 100_000] {
@@ -345,4 +375,12 @@ fn grids_reduce_and_gather(language: &Language) {
         Some(1)
     );
     assert_eq!(call::<Visit>(&runtime, &GRID_BLOCKS).unwrap(), [3, 4, 9]);
+
+    let words = runtime.mapped_buffer::<u32>(2000).unwrap();
+    let ((), words) = runtime
+        .client::<Number>()
+        .unwrap()
+        .call_with(&5, words)
+        .unwrap();
+    assert!(words.iter().copied().eq(5..2005));
 }

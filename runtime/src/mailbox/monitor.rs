@@ -11,6 +11,8 @@ const TICKS_PER_LOOK: u32 = 8;
 /// How long requests must have waited with no lease on the GPU to count as stalled.
 const STALL: Duration = Duration::from_millis(20);
 
+/// With this long between two looks the process was stopped, and what it waited for may have been.
+const ABSENCE: Duration = Duration::from_millis(250);
 /// Longer than a grid's lease waits for SMs for all its blocks, which is no handler's fault.
 const GRID_MUSTER: Duration = Duration::from_millis(1100);
 
@@ -22,6 +24,7 @@ type Sight = (Place, Option<u32>);
 pub fn monitor(mailbox: &Mailbox, errand: impl Fn() -> bool) {
     let mut sights: Vec<Option<(Sight, Instant)>> = vec![None; mailbox.lanes.len()];
     let (mut late_leases, mut stalled, mut ticks) = (0, Duration::ZERO, 0_u32);
+    let mut looked_at = Instant::now();
     loop {
         let ended = mailbox.ended();
         let resting = !matches!(*mailbox.activity.lock(), Health::Serving) && !mailbox.stopping();
@@ -29,9 +32,10 @@ pub fn monitor(mailbox: &Mailbox, errand: impl Fn() -> bool) {
         mailbox.lanes.iter().for_each(|lane| lane.sweep());
         ticks = ticks.wrapping_add(1);
         if ticks.is_multiple_of(TICKS_PER_LOOK) || resting || ended {
-            if resting {
+            if resting || looked_at.elapsed() > ABSENCE {
                 sights.fill(None);
             }
+            looked_at = Instant::now();
             report(mailbox, examine(mailbox, &mut sights));
             let (late, total) = mailbox.lateness();
             if late > late_leases {

@@ -15,6 +15,7 @@ mod soak;
 mod sweep;
 mod threads;
 mod throughput;
+mod transfers;
 
 use std::process::ExitCode;
 
@@ -56,6 +57,8 @@ enum Command {
     Threads(threads::Args),
     /// What a message's fields, a program's size and its language cost
     Handlers,
+    /// Copies, fills, buffers and parameters beside the resident kernel
+    Transfers(transfers::Args),
     /// Killing a full ring, resting while parked, and waking
     Lifecycle(lifecycle::Args),
     /// Whether the process grows as calls go by
@@ -93,6 +96,7 @@ fn run(cli: Cli) -> Result<()> {
         Command::Load(args) => Harness::run("load", options, |h, r| args.run(h, r)),
         Command::Threads(args) => Harness::run("threads", options, |h, r| args.run(h, r)),
         Command::Handlers => Harness::run("handlers", options, handlers::run),
+        Command::Transfers(args) => Harness::run("transfers", options, |h, r| args.run(h, r)),
         Command::Lifecycle(args) => Harness::run("lifecycle", options, |h, r| args.run(h, r)),
         Command::Memory(args) => Harness::run("memory", options, |h, r| args.run(h, r)),
         Command::Neighbours(args) => Harness::run("neighbours", options, |h, r| args.run(h, r)),

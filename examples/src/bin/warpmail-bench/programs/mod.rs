@@ -1,5 +1,6 @@
 //! Handlers written as a user would write them. `cargo ptx` compiles each file to `ptx/bench/`.
 
+pub mod bulk;
 pub mod grid;
 pub mod many;
 pub mod matvec;

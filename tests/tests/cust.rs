@@ -1,0 +1,342 @@
+//! cust's buffers, and other libraries' streams and events. All of it needs a GPU.
+
+#[path = "../programs/buffers.rs"]
+#[allow(dead_code, reason = "the tests of buffers use the rest")]
+mod program;
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use cust::context::Context;
+use cust::event::{Event, EventFlags, EventStatus};
+use cust::launch;
+use cust::memory::{DeviceBuffer, LockedBuffer};
+use cust::module::Module;
+use cust::stream::{Stream, StreamFlags};
+use program::{Add, Data, Raise, Sum};
+use warpmail::{Buffer, Builder, ErrorKind, External, MappedBuffer, Program, Residency, Runtime};
+use warpmail_tests::{LONG, Rerun, builder, deadline, eventually, in_child};
+
+const LEN: usize = 1000;
+const BRIEF: Duration = Duration::from_millis(20);
+
+/// A cust program beside a runtime.
+struct Both {
+    runtime: Runtime,
+    module: Module,
+    stream: Stream,
+    _context: Context,
+}
+
+/// Runs `test` in a process of its own, since any other test's free would wait for its streams.
+fn alone(builder: Builder, test: impl FnOnce(&Both)) {
+    if !in_child() {
+        return Rerun::this_test().passes();
+    }
+    let _deadline = deadline();
+    let context = cust::quick_init().unwrap();
+    let module = Module::from_ptx(include_str!("../ptx/foreign.ptx"), &[]).unwrap();
+    // A kernel is loaded when it is first looked up, and that waits for the others.
+    ["fill", "copy", "linger"]
+        .iter()
+        .for_each(|name| _ = module.get_function(name).unwrap());
+    // SAFETY: `cargo ptx` builds that file from this program.
+    let program = unsafe { Program::from_ptx::<Data>(include_str!("../ptx/buffers.ptx")) };
+    let (stream, runtime) = (stream(), builder.start(program).unwrap());
+    test(&Both {
+        runtime,
+        module,
+        stream,
+        _context: context,
+    });
+}
+
+fn stream() -> Stream {
+    Stream::new(StreamFlags::DEFAULT, None).unwrap()
+}
+
+fn address(buffer: &impl Buffer) -> u64 {
+    buffer.device_address().unwrap()
+}
+
+fn reached(event: &Event) -> bool {
+    event.query().unwrap() == EventStatus::Ready
+}
+
+impl Both {
+    fn fill(&self, to: u64, value: u32) {
+        let Self { module, stream, .. } = self;
+        // SAFETY: every buffer here has `LEN` words, and lives until the kernel has ended.
+        unsafe { launch!(module.fill<<<1, 256, 0, stream>>>(to, LEN as u32, value)) }.unwrap();
+    }
+
+    fn copy(&self, from: u64, to: u64) {
+        let Self { module, stream, .. } = self;
+        // SAFETY: as in `fill`.
+        unsafe { launch!(module.copy<<<1, 256, 0, stream>>>(from, to, LEN as u32)) }.unwrap();
+    }
+
+    /// Keeps the stream busy until the flag is set.
+    fn linger(&self) -> MappedBuffer<u32> {
+        let (Self { module, stream, .. }, flag) = (self, self.runtime.mapped_buffer(1).unwrap());
+        // SAFETY: the pool keeps the flag mapped for as long as any kernel runs.
+        unsafe { launch!(module.linger<<<1, 1, 0, stream>>>(address(&flag))) }.unwrap();
+        flag
+    }
+
+    /// An event at the end of the stream's work so far.
+    fn mark(&self) -> Event {
+        let event = Event::new(EventFlags::DISABLE_TIMING).unwrap();
+        event.record(&self.stream).unwrap();
+        event
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn cust_buffers_go_in_and_come_back_without_a_copy() {
+    alone(builder(), |Both { runtime, .. }| {
+        let add = runtime.client::<Add>().unwrap();
+        for len in [0, 1, 1 << 20] {
+            let (device, locked) = (
+                DeviceBuffer::from_slice(&vec![2; len]).unwrap(),
+                LockedBuffer::new(&3, len).unwrap(),
+            );
+            let places = (device.as_device_ptr(), locked.as_ptr());
+            let out = runtime.adopt(DeviceBuffer::zeroed(len).unwrap()).unwrap();
+            let buffers = (
+                runtime.adopt(device).unwrap(),
+                runtime.adopt(locked).unwrap(),
+                out,
+            );
+            let ((), (device, locked, out)) = add.call_with(&(), buffers).unwrap();
+            assert!(out.as_host_vec().unwrap() == vec![5; len]);
+            let ((), (_, locked)) = runtime.copy(out, locked).unwrap().wait().unwrap();
+            let (device, locked) = (device.into_inner(), locked.into_inner());
+            assert_eq!((device.as_device_ptr(), locked.as_ptr()), places);
+            assert!(locked[..] == vec![5; len]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn dropping_an_adopted_buffer_does_not_wait_for_the_kernel() {
+    alone(
+        builder().residency(Residency::Dedicated).park_after(None),
+        |Both { runtime, .. }| {
+            let sum = runtime.client::<Sum>().unwrap();
+            let adopt = || {
+                runtime
+                    .adopt(DeviceBuffer::from_slice(&[1; LEN]).unwrap())
+                    .unwrap()
+            };
+            drop(sum.submit_with(&(), adopt()).unwrap());
+            drop(
+                runtime
+                    .adopt(LockedBuffer::new(&0_u8, LEN).unwrap())
+                    .unwrap(),
+            );
+            assert_eq!(sum.call_with(&(), adopt()).unwrap().0, LEN as u64);
+        },
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_cpu_backend_gives_a_cust_buffer_back() {
+    alone(
+        builder().backend(warpmail::Backend::Cpu),
+        |Both { runtime, .. }| {
+            let failed = runtime
+                .adopt(LockedBuffer::new(&7_u8, 1).unwrap())
+                .unwrap_err();
+            assert_eq!(failed.kind(), ErrorKind::Unsupported);
+            assert_eq!(failed.into_buffers().unwrap()[..], [7]);
+        },
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_request_waits_for_a_stream_or_an_event_outside_the_ring() {
+    alone(builder(), |both| {
+        let (runtime, sum) = (&both.runtime, both.runtime.client::<Sum>().unwrap());
+        for way in 0..3 {
+            let (mut flag, buffer) = (both.linger(), runtime.device_buffer(LEN).unwrap());
+            both.fill(address(&buffer), way + 1);
+            let (event, before) = (both.mark(), runtime.stats().total().submitted());
+            let work = match way {
+                0 => External::from(&both.stream),
+                1 => External::from(&event),
+                // SAFETY: the stream outlives the chain.
+                _ => unsafe { External::stream(both.stream.as_inner().cast()) },
+            };
+            let mut ticket = runtime
+                .chain(buffer, |chain, all| chain.after(work).call(&sum, &(), all))
+                .unwrap();
+            drop(event);
+            assert_eq!(
+                ticket.wait_timeout(BRIEF).unwrap_err().kind(),
+                ErrorKind::Timeout
+            );
+            assert_eq!(runtime.stats().total().submitted(), before);
+            sum.call_with(&(), runtime.mapped_buffer(1).unwrap())
+                .unwrap();
+            flag[0] = 1;
+            assert_eq!(ticket.wait().unwrap().0, u64::from(way + 1) * LEN as u64);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_stream_and_an_event_wait_for_a_request() {
+    alone(builder(), |both| {
+        let (runtime, raise) = (&both.runtime, both.runtime.client::<Raise>().unwrap());
+        for round in 1..=3 {
+            let (buffer, seen) = (
+                runtime.device_buffer(LEN).unwrap(),
+                runtime.mapped_buffer::<u32>(LEN).unwrap(),
+            );
+            let (from, event, pause) =
+                (address(&buffer), both.mark(), runtime.pause(LONG).unwrap());
+            let ticket = runtime.chain(buffer, |chain, all| {
+                chain
+                    .fill(all, 10)
+                    .call(&raise, &round, all)
+                    .before(&both.stream, LONG)
+                    .before(&event, LONG)
+            });
+            both.copy(from, address(&seen));
+            let copied = both.mark();
+            sleep(BRIEF);
+            assert!(!reached(&copied) && !reached(&event));
+            drop(pause);
+            eventually("both are let go", || reached(&copied) && reached(&event));
+            assert_eq!(seen[..], [10 + round; LEN]);
+            ticket.unwrap().wait().unwrap();
+        }
+    });
+}
+
+/// Streams share a few hardware queues, so these block every queue that they can.
+#[test]
+#[ignore = "needs a GPU"]
+fn held_streams_hold_up_neither_transfers_nor_leases() {
+    alone(builder(), |Both { runtime, .. }| {
+        let (raise, streams) = (
+            runtime.client::<Raise>().unwrap(),
+            [(); 40].map(|()| stream()),
+        );
+        let (buffer, pause) = (
+            runtime.mapped_buffer(LEN).unwrap(),
+            runtime.pause(LONG).unwrap(),
+        );
+        let ticket = runtime.chain(
+            (runtime.device_buffer(LEN).unwrap(), buffer),
+            |chain, (device, host)| {
+                let chain = chain
+                    .call(&raise, &0, device)
+                    .fill(device, 1)
+                    .call(&raise, &1, device)
+                    .copy(device, host);
+                streams
+                    .iter()
+                    .fold(chain, |chain, stream| chain.before(stream, LONG / 10))
+            },
+        );
+        drop(pause);
+        assert_eq!(ticket.unwrap().wait().unwrap().1.1[..], [2; LEN]);
+        streams
+            .iter()
+            .for_each(|stream| stream.synchronize().unwrap());
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_kill_releases_the_host_and_the_stream() {
+    alone(builder(), |both| {
+        let (runtime, held) = (&both.runtime, stream());
+        let (buffer, mut flag) = (runtime.mapped_buffer::<u32>(1).unwrap(), both.linger());
+        let ticket = runtime.chain(buffer, |chain, all| {
+            chain.after(&both.stream).fill(all, 1).before(&held, LONG)
+        });
+        runtime.kill(LONG).unwrap();
+        let failed = ticket.unwrap().wait().unwrap_err();
+        assert_eq!(
+            (failed.kind(), failed.error().may_have_run()),
+            (ErrorKind::Stopped, false)
+        );
+        assert_eq!(failed.into_buffers().unwrap()[0], 0);
+        flag[0] = 1;
+        held.synchronize().unwrap();
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_limit_ends_a_deadlock_with_a_free() {
+    alone(builder(), |both| {
+        let (runtime, raise) = (&both.runtime, both.runtime.client::<Raise>().unwrap());
+        let (litter, buffer) = (
+            DeviceBuffer::<u8>::zeroed(8 << 20).unwrap(),
+            runtime.mapped_buffer(1).unwrap(),
+        );
+        let pause = runtime.pause(LONG).unwrap();
+        let ticket = runtime.chain(buffer, |chain, all| {
+            chain.call(&raise, &1, all).before(&both.stream, 5 * BRIEF)
+        });
+        // The free waits for the stream, the stream for the request, and the request for this thread.
+        drop(litter);
+        both.stream.synchronize().unwrap();
+        drop(pause);
+        let failed = ticket.unwrap().wait().unwrap_err();
+        assert_eq!(failed.kind(), ErrorKind::Timeout, "{failed}");
+        raise.call_with(&1, failed.into_buffers().unwrap()).unwrap();
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_fault_releases_everything_that_waits() {
+    alone(builder(), |both| {
+        let (runtime, held) = (&both.runtime, stream());
+        let (buffer, mut flag) = (runtime.mapped_buffer::<u32>(1).unwrap(), both.linger());
+        // Nothing is mapped at that address.
+        both.fill(8, 0);
+        let ticket = runtime.chain(buffer, |chain, all| {
+            chain.after(&both.stream).fill(all, 1).before(&held, LONG)
+        });
+        flag[0] = 1;
+        assert_eq!(
+            ticket.unwrap().wait().unwrap_err().kind(),
+            ErrorKind::Faulted
+        );
+        assert!(held.synchronize().is_err());
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_handler_never_sees_stale_data_after_another_kernel() {
+    alone(builder(), |both| {
+        let (runtime, sum) = (&both.runtime, both.runtime.client::<Sum>().unwrap());
+        let (mut buffer, mut seen);
+        buffer = runtime.device_buffer(LEN).unwrap();
+        for round in 1..=1_000_000 {
+            both.fill(address(&buffer), round);
+            (seen, buffer) = if round % 16 == 0 {
+                let ticket = runtime.chain(buffer, |chain, all| {
+                    chain.after(&both.stream).call(&sum, &(), all)
+                });
+                ticket.unwrap().wait().unwrap()
+            } else {
+                both.stream.synchronize().unwrap();
+                sum.call_with(&(), buffer).unwrap()
+            };
+            assert_eq!(seen, u64::from(round) * LEN as u64);
+        }
+    });
+}

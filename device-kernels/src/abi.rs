@@ -43,6 +43,11 @@ pub const EVENT_BYTES: usize = 240;
 pub const PARTIAL_BYTES: usize = 32;
 /// The most that all blocks together can pass through one `exchange`.
 pub const EXCHANGE_BYTES: usize = 64 * 1024;
+/// A flag of `exchange`: it also orders writes to buffers between blocks.
+pub const FENCE: u32 = 1;
+/// A flag of `exchange`: only rank 0 waits, and gets the parts and the others' failures. No
+/// exchange of the same request may follow.
+pub const TO_LEADER: u32 = 2;
 
 /// Runs operation `op`. `input` holds one [`BufferArg`] for each buffer and then the message,
 /// `len` bytes in all. Both pointers are aligned to 16. `output` is in shared memory, and so is
@@ -155,9 +160,9 @@ services! {
     /// A barrier for all threads of a grid, which also shares data. `parts` is an array in each
     /// block's scratch with `each` bytes, a multiple of 4, for every rank. A block fills its own
     /// part, and afterwards has them all. `each` rounded up to 8, times the blocks, is at most
-    /// [`EXCHANGE_BYTES`]. With `fence` non-zero it also orders writes to buffers between blocks.
+    /// [`EXCHANGE_BYTES`]. `flags` may have [`FENCE`] and [`TO_LEADER`].
     /// A block that has failed passes its [`outcome`], and any other zero; all get the largest.
-    fn exchange(parts: *mut u8, each: u32, fence: u32, failure: u64) -> u64;
+    fn exchange(parts: *mut u8, each: u32, flags: u32, failure: u64) -> u64;
     /// Fails the running request and ends the lease. It does not return on the GPU.
     fn panic(file: *const u8, len: u32, line: u32);
 }

@@ -83,7 +83,7 @@ macro_rules! block_widths {
 
 block_widths! {
     BlockWide => Block = Block::new(0, false);
-    GridWide => Grid = Grid(Block::new(0, true));
+    GridWide => Grid = Grid::new();
 }
 
 /// An operation's output, as handlers of width `W` get it.

@@ -14,21 +14,25 @@ use crate::platform::crew;
 /// Every block runs the handler's body, on its own copy of the input, output, state and scratch,
 /// and computes the same values; the methods of [`Block`] work on those copies. Blocks do
 /// different work only inside [`Grid::gather`] and the `_across` loops.
-pub struct Grid<'a, P>(pub(super) Block<'a, P>);
+pub struct Grid<'a, P> {
+    block: Block<'a, P>,
+    /// Read once, so that a handler's check of it spares the divisions by it.
+    blocks: u32,
+}
 
 impl<'a, P> Deref for Grid<'a, P> {
     type Target = Block<'a, P>;
 
     #[inline(always)]
     fn deref(&self) -> &Self::Target {
-        &self.0
+        &self.block
     }
 }
 
 impl<P> DerefMut for Grid<'_, P> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.0
+        &mut self.block
     }
 }
 
@@ -62,9 +66,9 @@ fn my_ranks() -> Range<usize> {
 /// # Safety
 /// As for the `exchange` service.
 #[inline(always)]
-unsafe fn exchange(parts: *mut u8, each: usize, fence: bool, failure: u64) -> Result<(), Failure> {
+unsafe fn exchange(parts: *mut u8, each: usize, flags: u32, failure: u64) -> Result<(), Failure> {
     // SAFETY: the caller's promise.
-    match unsafe { abi::exchange(parts, each as u32, fence.into(), failure) } {
+    match unsafe { abi::exchange(parts, each as u32, flags, failure) } {
         0 => Ok(()),
         failure => Err(Failure(failure)),
     }
@@ -77,16 +81,25 @@ fn code(result: Result<(), Failure>) -> u64 {
 
 #[inline(always)]
 pub(super) fn barrier(fence: bool, mine: Result<(), Failure>) -> Result<(), Failure> {
+    let flags = if fence { abi::FENCE } else { 0 };
     // SAFETY: nothing is exchanged, and safe code gives all blocks the same control flow.
-    unsafe { exchange(ptr::null_mut(), 0, fence, code(mine)) }
+    unsafe { exchange(ptr::null_mut(), 0, flags, code(mine)) }
 }
 
 impl<P: Handlers> Grid<'_, P> {
+    #[inline(always)]
+    pub(super) fn new() -> Self {
+        Self {
+            block: Block::new(0, true),
+            // SAFETY: a context is made only for a running handler.
+            blocks: unsafe { abi::ranks() },
+        }
+    }
+
     /// The number of blocks, as set by the builder's `grid_blocks`.
     #[inline(always)]
     pub fn blocks(&self) -> usize {
-        // SAFETY: a context exists only in a running handler.
-        unsafe { abi::ranks() as usize }
+        self.blocks as usize
     }
 
     /// Has every block fill its own equal part of `all`, and then gives every block all the parts.
@@ -115,6 +128,56 @@ impl<P: Handlers> Grid<'_, P> {
         ) -> Result<(), Failure>
         + Sync,
     ) -> Result<(), Failure> {
+        // SAFETY: every block gets the parts and the failure.
+        unsafe { self.share(all, 0, body) }
+    }
+
+    /// Like [`Grid::gather`], but only the block that replies gets the parts, and only there is
+    /// the result `Ok(true)`. That saves most of the traffic of a large gather.
+    ///
+    /// # Errors
+    /// As for [`Grid::gather`], except that the other blocks learn only of their own failures.
+    ///
+    /// # Panics
+    /// As for [`Grid::gather`].
+    ///
+    /// # Safety
+    /// The blocks now differ, so the rest of the handler must not use a method of [`Grid`] itself
+    /// or [`Block::should_stop`], and must not change the state.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn raw_gather_last<T: Message>(
+        &mut self,
+        all: &mut Shared<'_, [T]>,
+        body: impl Fn(
+            &mut Block<'_, P>,
+            usize,
+            Shared<'_, P::Shard>,
+            Shared<'_, [T]>,
+        ) -> Result<(), Failure>
+        + Sync,
+    ) -> Result<bool, Failure> {
+        // SAFETY: the caller's promise.
+        unsafe { self.share(all, abi::TO_LEADER, body)? };
+        Ok(my_ranks().start == 0)
+    }
+
+    /// # Safety
+    /// With [`abi::TO_LEADER`], as for [`Grid::raw_gather_last`].
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn share<T: Message>(
+        &mut self,
+        all: &mut Shared<'_, [T]>,
+        flags: u32,
+        body: impl Fn(
+            &mut Block<'_, P>,
+            usize,
+            Shared<'_, P::Shard>,
+            Shared<'_, [T]>,
+        ) -> Result<(), Failure>
+        + Sync,
+    ) -> Result<(), Failure> {
         const {
             assert!(
                 align_of::<T>() >= 4,
@@ -122,8 +185,10 @@ impl<P: Handlers> Grid<'_, P> {
             )
         };
         let blocks = self.blocks();
-        // No block has 4 GiB of its own, and a 64-bit division is slow on the GPU.
-        let each = (all.len() as u32).checked_div(blocks as u32).unwrap_or(0) as usize;
+        // SAFETY: a runtime without blocks refuses grid operations.
+        unsafe { core::hint::assert_unchecked(blocks > 0) };
+        // In this form the compiler cancels a length that was computed from the blocks.
+        let each = all.len() / blocks;
         assert!(
             each * blocks == all.len(),
             "the length is not a multiple of the blocks"
@@ -143,17 +208,17 @@ impl<P: Handlers> Grid<'_, P> {
                 )
             };
             worst = worst.max(code(body(
-                &mut Block::new(self.0.used, false),
+                &mut Block::new(self.block.used, false),
                 rank,
                 shard,
                 part,
             )));
         }
         // SAFETY: the parts have that size, which was checked against the limit.
-        let result = unsafe { exchange(first.cast(), each * size_of::<T>(), false, worst) };
+        let result = unsafe { exchange(first.cast(), each * size_of::<T>(), flags, worst) };
         if result.is_err() {
             // A block that failed sent nothing, and the copies of `all` must stay the same.
-            self.0.for_each(all, |_, element| *element = zeroed());
+            self.block.for_each(all, |_, element| *element = zeroed());
         }
         result
     }
@@ -207,9 +272,9 @@ impl<P: Handlers> Grid<'_, P> {
         combine: impl Fn(T, T) -> T + Sync,
         may_panic: bool,
     ) -> Result<T, Failure> {
-        let (blocks, used) = (self.blocks(), self.0.used);
+        let (blocks, used) = (self.blocks(), self.block.used);
         let share = range.len().div_ceil(blocks);
-        let mut partials = self.0.scratch::<T>(blocks)?;
+        let mut partials = self.block.scratch::<T>(blocks)?;
         let result = self.gather(&mut partials, |block, rank, _, mut part| {
             let [from, to] = [rank, rank + 1]
                 .map(|rank| range.start + share.saturating_mul(rank).min(range.len()));
@@ -217,14 +282,14 @@ impl<P: Handlers> Grid<'_, P> {
             block.for_each(&mut part, |_, element| *element = value);
             Ok(())
         });
-        let total = self.0.fold(
+        let total = self.block.fold(
             0..blocks,
             identity,
             |rank| partials[rank],
             &combine,
             may_panic,
         );
-        self.0.used = used;
+        self.block.used = used;
         result.map(|()| total)
     }
 

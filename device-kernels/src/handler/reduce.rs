@@ -140,39 +140,56 @@ impl<P: Handlers> Block<'_, P> {
             rows.checked_mul(columns) == Some(matrix.len()),
             "the matrix has another shape"
         );
-        for base in (0..rows).step_by(ROWS * WARPS) {
-            let first = base + crew::thread() / WARP;
-            // Past the end a warp repeats the last row, which is cheaper than a branch for each load.
-            let starts: [usize; ROWS] =
-                core::array::from_fn(|step| (first + step * WARPS).min(rows - 1) * columns);
-            let mut sums = [zeroed::<T>(); ROWS];
-            let mut column = crew::thread() % WARP;
-            while column < columns {
-                for (sum, start) in sums.iter_mut().zip(starts) {
-                    // SAFETY: the row and the column are within the shape checked above.
-                    *sum = *sum
-                        + unsafe {
-                            term(
-                                *matrix.get_unchecked(start + column),
-                                *vector.get_unchecked(column),
-                            )
-                        };
-                }
-                column += WARP;
-            }
-            // Before the shuffles, as in `reduce`, and before the first write to `out`.
-            sync();
-            for (step, sum) in sums
-                .map(|sum| across_warp(sum, &T::add, !T::NUMBER))
-                .into_iter()
-                .enumerate()
-            {
-                if crew::thread().is_multiple_of(WARP) && first + step * WARPS < rows {
-                    // SAFETY: each row belongs to one thread, and `out` is borrowed in all.
-                    unsafe { out.place.cast::<T>().add(first + step * WARPS).write(sum) };
-                }
+        // SAFETY: the shape was checked above, and `out` is borrowed in all threads.
+        unsafe {
+            let at =
+                |index, column| term(*matrix.get_unchecked(index), *vector.get_unchecked(column));
+            if rows <= WARPS {
+                sum_each_row::<1, T>(out.place.cast(), rows, columns, at);
+            } else {
+                sum_each_row::<ROWS, T>(out.place.cast(), rows, columns, at);
             }
         }
-        sync();
     }
+}
+
+/// [`Block::sum_rows`] with `EACH` rows for a warp at once. `term` takes an index of the matrix and
+/// its column.
+///
+/// # Safety
+/// `out` has `rows` elements, which the whole block may write.
+#[inline(always)]
+unsafe fn sum_each_row<const EACH: usize, T: Message + Add<Output = T>>(
+    out: *mut T,
+    rows: usize,
+    columns: usize,
+    term: impl Fn(usize, usize) -> T,
+) {
+    for base in (0..rows).step_by(EACH * WARPS) {
+        let row = |step: usize| base + crew::thread() / WARP + step * WARPS;
+        let mut sums = [zeroed::<T>(); EACH];
+        let mut column = crew::thread() % WARP;
+        // A count of turns, unlike a test of the column, is the same constant in every thread.
+        for _ in 0..columns.div_ceil(WARP) {
+            if columns.is_multiple_of(WARP) || column < columns {
+                for (step, sum) in sums.iter_mut().enumerate() {
+                    // Past the end a warp repeats the last row, which is cheaper than a branch.
+                    *sum = *sum + term(row(step).min(rows - 1) * columns + column, column);
+                }
+            }
+            column += WARP;
+        }
+        // Before the shuffles, as in `reduce`, and before the first write to `out`.
+        sync();
+        for sum in &mut sums {
+            *sum = across_warp(*sum, &T::add, !T::NUMBER);
+        }
+        for (step, &sum) in sums.iter().enumerate() {
+            if crew::thread().is_multiple_of(WARP) && row(step) < rows {
+                // SAFETY: each row belongs to one thread.
+                unsafe { out.add(row(step)).write(sum) };
+            }
+        }
+    }
+    sync();
 }

@@ -75,8 +75,8 @@ impl Crew {
                 return wind_down();
             }
             #[cfg(target_arch = "nvptx64")]
-            if shared {
-                super::grid::join(desk, job.request);
+            if shared && !super::grid::join(desk, job.request) {
+                break 0;
             }
             self.answer(desk, job);
             if !window.is_open() {

@@ -244,6 +244,10 @@ pub struct Desk {
     pub entry: Var<u32>,
     /// The last tag that the grid used.
     pub grid_tag: Var<u64>,
+    /// What `grid_tag` was when the running request began.
+    pub grid_asked: Var<u64>,
+    /// The cells of the next request that followers poll.
+    pub grid_width: Var<u32>,
     /// The largest failure that the running exchange has brought, and zero between exchanges.
     pub grid_failure: AtomicU64,
     pub plan: Var<Plan>,

@@ -4,18 +4,19 @@
 //! Blocks talk in cells of 8 bytes and a 64-bit tag, so one read brings both data and signal, and
 //! a tag never comes round again. All blocks count tags in step.
 
+use core::hint::cold_path;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::desk::{Desk, Job};
 use super::{crew as work, kernel, services};
-use crate::abi::EXCHANGE_BYTES;
-use crate::platform::{self, crew, now_ns, pipeline, spread};
+use crate::abi::{EXCHANGE_BYTES, FENCE, TO_LEADER};
+use crate::platform::{self, crew, now_ns, opaque, spread};
 use crate::wire::{Cell, Common, Head, Request, Words, acquire, release};
 
 /// How long the leader waits for SMs for its followers before it makes room for others.
 const MUSTER_NS: u64 = 1_000_000_000;
 /// Reads of an exchange between two looks at whether the grid has broken up.
-const TRIES: u32 = 16;
+const TRIES: u32 = 8;
 /// On a broadcast request: take its parameters, but do not run it.
 const SKIP: u32 = 1 << 31;
 /// On a cell's tag: the cell holds the outcome of a block that failed.
@@ -48,11 +49,11 @@ fn pack([a, b]: [u32; 2], tag: u64) -> Words {
 }
 
 #[inline(always)]
-fn unpack(Words([a, b, low, high]): Words, tag: u64) -> Option<[u32; 2]> {
-    ((u64::from(low) | u64::from(high) << 32) & !FAILED == tag).then_some([a, b])
+fn carries(Words([_, _, low, high]): Words, tag: u64) -> bool {
+    (u64::from(low) | u64::from(high) << 32) & !FAILED == tag
 }
 
-/// The next tag. Call [`used`] after a barrier, and put another before the next call.
+/// The next tag. A barrier must part it from the last [`used`], and another from the next.
 #[inline(always)]
 fn next_tag(desk: &Desk) -> u64 {
     desk.grid_tag.get() + 1
@@ -63,7 +64,24 @@ fn used(desk: &Desk, tag: u64) {
     if crew::first() {
         desk.grid_tag.set(tag);
     }
-    crew::sync();
+}
+
+/// Like [`used`], for a request of `cells` cells. It takes two tags, so that the exchanges on
+/// either side of it use different areas.
+#[inline(always)]
+fn used_for_request(desk: &Desk, tag: u64, cells: usize) {
+    if crew::first() {
+        desk.grid_tag.set(tag + 1);
+        desk.grid_asked.set(tag + 1);
+        desk.grid_width.set(polled(cells) as u32);
+    }
+}
+
+/// The cells that followers poll after a request of `cells`. Reading as much as the last request
+/// had saves a second trip to memory, and the leader pads a shorter one.
+#[inline(always)]
+fn polled(cells: usize) -> usize {
+    if cells <= crew::THREADS { cells } else { 1 }
 }
 
 #[inline(always)]
@@ -71,37 +89,56 @@ fn over(desk: &Desk) -> bool {
     desk.common().grid_over.load(Relaxed) == desk.plan().launch.lease
 }
 
-/// Reads `count` cells until all carry `tag`, or until `give_up` holds for thread 0.
+/// Reads `count` cells from `first` on until all carry `tag`, or until `give_up` holds. It ends in
+/// a barrier. `keep` gets each cell's index and data, and whether that is a failure. Each thread
+/// has `DEPTH` reads in flight.
 #[inline(always)]
-fn collect<'a>(
-    count: usize,
+fn collect<const DEPTH: usize>(
+    first: &Cell,
+    count: u32,
     tag: u64,
-    cell: impl Fn(usize) -> &'a Cell,
-    keep: impl Fn(usize, [u32; 2], bool),
+    keep: impl Fn(u32, [u32; 2], bool),
     give_up: impl Fn() -> bool,
 ) -> bool {
+    let (first, thread) = (core::ptr::from_ref(first), crew::thread() as u32);
+    // SAFETY: callers stay within the area that `first` is in.
+    let load = |index: u32| unsafe { &*first.add(index as usize) }.load();
+    let (mut next, mut hopeless, mut tries) = (thread, false, TRIES);
     loop {
-        let mut missing = false;
-        for _ in 0..TRIES {
-            missing = false;
-            pipeline::<4, Words>(
-                count,
-                |index| cell(index).load(),
-                |index, words| match unpack(words, tag) {
-                    Some(data) => keep(index, data, words.tag() >> 31 != 0),
-                    None => missing = true,
-                },
-            );
-            if !missing {
-                break;
+        let mut left = tries;
+        while next < count && left > 0 {
+            let index = |step: usize| next + (step * crew::THREADS) as u32;
+            let (mut cells, mut whole) = ([Words::default(); DEPTH], true);
+            for (step, cell) in cells.iter_mut().enumerate() {
+                *cell = load(index(step).min(count - 1));
             }
+            for cell in &cells {
+                whole &= carries(*cell, tag);
+            }
+            if whole {
+                for (step, &Words([a, b, _, high])) in cells.iter().enumerate() {
+                    if step == 0 || index(step) < count {
+                        keep(index(step), [a, b], high >> 31 != 0);
+                    }
+                }
+                next = index(DEPTH);
+            }
+            left = opaque(left - u32::from(!whole));
         }
-        if !crew::any(missing) {
+        if !crew::any(next < count) {
             return true;
         }
-        if crew::any(crew::first() && give_up()) {
+        cold_path();
+        if tries == 1 {
             return false;
         }
+        if crew::any(hopeless) {
+            // The leader may have seen every cell and left before this block saw them: look again.
+            acquire();
+            tries = 1;
+        }
+        // The last thread seldom has a cell to read, so the others go on polling while it looks.
+        hopeless = opaque(thread) == crew::THREADS as u32 - 1 && give_up();
     }
 }
 
@@ -116,14 +153,14 @@ fn report(desk: &Desk, fence: bool, give_up: impl Fn() -> bool) -> bool {
         exchange_cell(desk, tag, plan.rank as usize).store(pack([0, 0], tag));
     }
     let awaited = if plan.rank == 0 {
-        plan.launch.grid_blocks as usize
+        plan.launch.grid_blocks
     } else {
         0
     };
-    let all = collect(
+    let all = collect::<1>(
+        exchange_cell(desk, tag, 0),
         awaited,
         tag,
-        |rank| exchange_cell(desk, tag, rank),
         |_, _, _| (),
         give_up,
     );
@@ -131,6 +168,7 @@ fn report(desk: &Desk, fence: bool, give_up: impl Fn() -> bool) -> bool {
         acquire();
     }
     used(desk, tag);
+    crew::sync();
     all
 }
 
@@ -143,6 +181,7 @@ pub fn muster(desk: &Desk) -> bool {
     if crew::first() {
         desk.grid_tag.set(desk.common().grid_tag.load(Relaxed));
         desk.grid_failure.store(0, Relaxed);
+        desk.grid_width.set(1);
         desk.common().grid_left[(plan.launch.lease as usize + 1) % 2].store(0, Relaxed);
     }
     // SAFETY: the shard has that size both at home and in shared memory.
@@ -169,6 +208,7 @@ pub fn muster(desk: &Desk) -> bool {
 pub fn dismiss(desk: &Desk) {
     let (plan, common) = (desk.plan(), desk.common());
     if plan.rank == 0 && crew::first() {
+        release();
         common.grid_over.store(plan.launch.lease, Relaxed);
         release();
         // After a panic some followers are a few tags ahead.
@@ -188,155 +228,176 @@ pub fn dismiss(desk: &Desk) {
 /// The leader passes on the staged request.
 #[inline(always)]
 pub fn broadcast(desk: &Desk, request: Request, skip: bool) {
+    if desk.plan().rank != 0 {
+        return;
+    }
     let (tag, Head { low, high }) = (next_tag(desk), request.0);
     let from = desk.input_for(request.0.bytes()).cast::<[u32; 2]>();
-    spread(1 + request.0.bytes().div_ceil(8), |index| {
+    let cells = 1 + request.0.bytes().div_ceil(8);
+    spread(cells.max(desk.grid_width.get() as usize), |index| {
         if request.has(Request::READS) {
             release(); // E4
         }
         let data = match index {
-            0 => [low | if skip { SKIP } else { 0 }, high],
-            // SAFETY: staging ends in a whole cell.
+            0 => [low & !Request::BACKLOG | if skip { SKIP } else { 0 }, high],
+            // SAFETY: staging ends in a whole cell, and is longer than any padding.
             _ => unsafe { from.add(index - 1).read() },
         };
         request_cell(desk, index).store(pack(data, tag));
     });
     crew::sync();
-    used(desk, tag);
-}
-
-/// The end of a request: the leader may reply only when no block can touch its buffers.
-#[inline(always)]
-pub fn join(desk: &Desk, request: Request) {
-    if !report(desk, request.has(Request::WRITES), || over(desk)) {
-        kernel::abandon(desk);
+    used_for_request(desk, tag, cells);
+    if skip {
+        crew::sync();
     }
 }
 
-/// A follower's whole lease.
+/// The end of a request. The leader may reply only when every block has read the request, which
+/// any exchange has proved, and when none can touch its buffers.
+///
+/// Returns whether this block is the one to reply.
 #[inline(always)]
-pub fn follow(desk: &Desk) {
-    // Reading as much as the last request had saves a second trip to memory.
-    let mut width = 1;
+pub fn join(desk: &Desk, request: Request) -> bool {
+    let exchanged = desk.grid_tag.get() != desk.grid_asked.get();
+    if (!exchanged || request.has(Request::READS | Request::WRITES))
+        && !report(desk, request.has(Request::WRITES), || over(desk))
+    {
+        kernel::abandon(desk);
+    }
+    desk.plan().rank == 0
+}
+
+/// Reads `count` cells of a request, from cell `first` on, into the job and the message at `to`.
+#[inline(always)]
+fn read_request<const DEPTH: usize>(
+    desk: &Desk,
+    tag: u64,
+    to: *mut u8,
+    first: usize,
+    count: usize,
+) -> Option<()> {
+    let keep = |index, [low, high]: [u32; 2], _| match first + index as usize {
+        0 => desk.job.set(Job {
+            request: Request(Head { low, high }),
+            seq: 0,
+            flags: 0,
+        }),
+        // SAFETY: staging holds the longest request, and each index belongs to one thread.
+        index => unsafe { to.cast::<[u32; 2]>().add(index - 1).write([low, high]) },
+    };
+    collect::<DEPTH>(request_cell(desk, first), count as u32, tag, keep, || {
+        over(desk)
+    })
+    .then_some(())
+}
+
+/// Stages the next request in a follower. `None` means that the lease is over.
+#[inline(always)]
+fn receive(desk: &Desk) -> Option<Request> {
+    let (tag, width) = (next_tag(desk), desk.grid_width.get() as usize);
+    read_request::<1>(desk, tag, desk.input.ptr().cast(), 0, width)?;
+    let request = desk.job.get().request;
+    let cells = 1 + request.0.bytes().div_ceil(8);
+    if cells > width {
+        cold_path();
+        read_request::<4>(desk, tag, desk.input_for(request.0.bytes()), 1, cells - 1)?;
+    }
+    if request.has(Request::READS) {
+        acquire(); // E4
+    }
+    used_for_request(desk, tag, cells);
+    Some(request)
+}
+
+/// A follower's way to get a job, which it then runs through the same code as the leader, so that
+/// the kernel holds the handlers once. At the end of the lease it does not return.
+#[inline(always)]
+pub fn await_job(desk: &Desk) {
     loop {
-        let tag = next_tag(desk);
-        let keep = |to: *mut u8, index: usize, [low, high]: [u32; 2]| match index {
-            0 => desk.job.set(Job {
-                request: Request(Head { low, high }),
-                seq: 0,
-                flags: 0,
-            }),
-            // SAFETY: staging holds the longest request, and each index belongs to one thread.
-            _ => unsafe { to.cast::<[u32; 2]>().add(index - 1).write([low, high]) },
+        let Some(request) = receive(desk) else {
+            leave_as_follower(desk);
         };
-        let mut seen = false;
-        for tries in 1_u32.. {
-            let thread = crew::thread();
-            if !seen
-                && thread < width
-                && let Some(data) = unpack(request_cell(desk, thread).load(), tag)
-            {
-                keep(desk.input.ptr().cast(), thread, data);
-                seen = true;
-            }
-            if crew::any(thread == 0 && seen) {
-                break;
-            }
-            if tries % 4 == 0 && crew::any(thread == 0 && over(desk)) {
-                return;
-            }
+        if !request.has(SKIP) {
+            return;
         }
-        let request = desk.job.get().request;
-        let cells = 1 + request.0.bytes().div_ceil(8);
-        if crew::any(crew::thread() < cells && !seen) || cells > crew::THREADS {
-            let to = desk.input_for(request.0.bytes());
-            let rest = |index| request_cell(desk, index + 1);
-            if !collect(
-                cells - 1,
-                tag,
-                rest,
-                |index, data, _| keep(to, index + 1, data),
-                || over(desk),
-            ) {
-                return;
-            }
-        }
-        if request.has(Request::READS) {
-            acquire(); // E4
-        }
-        width = cells;
-        used(desk, tag);
-        let (input, len) = work::take_params(desk, request);
-        if !request.has(SKIP) && !work::run(desk, request, input, len) {
-            kernel::abandon(desk);
-        }
+        cold_path();
+        work::take_params(desk, request);
         join(desk, request);
     }
 }
 
 /// The `exchange` service.
 #[inline(always)]
-pub unsafe fn exchange(desk: &Desk, parts: *mut u8, each: usize, fence: bool, failure: u64) -> u64 {
-    services::sync(desk);
-    let (tag, plan) = (next_tag(desk), desk.plan());
+pub unsafe fn exchange(desk: &Desk, parts: *mut u8, each: usize, flags: u32, failure: u64) -> u64 {
+    let (parts, plan) = (parts.cast::<u32>(), desk.plan());
     let (words, rank) = (each as u32 / 4, plan.rank);
     let cells = words.div_ceil(2).max(1);
-    // The one or two words that a cell of the exchange stands for.
-    let places = |rank: u32, cell: u32| {
-        [2 * cell, 2 * cell + 1].map(|word| {
-            (word < words).then(|| {
-                parts
-                    .cast::<u32>()
-                    .wrapping_add((rank * words + word) as usize)
-            })
-        })
+    let listens = flags & TO_LEADER == 0 || rank == 0;
+    let count = if listens {
+        cells * plan.launch.grid_blocks
+    } else {
+        0
     };
+    // The first word that a cell of the exchange stands for, and whether it has a second.
+    let place = |index: u32| match words % 2 {
+        0 => (parts.wrapping_add(2 * index as usize), true),
+        _ => (
+            parts.wrapping_add((2 * index - index / cells) as usize),
+            index % cells != cells - 1,
+        ),
+    };
+    services::sync(desk);
+    let (tag, mine) = (next_tag(desk), rank * cells);
     spread(cells as usize, |cell| {
-        if fence {
+        let (index, mut data) = (mine + cell as u32, [failure as u32, (failure >> 32) as u32]);
+        if flags & FENCE != 0 {
             release();
         }
-        // SAFETY: the word is in this block's part.
-        let data = places(rank, cell as u32).map(|place| place.map_or(0, |word| unsafe { *word }));
-        let value = if failure == 0 {
-            pack(data, tag)
-        } else {
-            pack([failure as u32, (failure >> 32) as u32], tag | FAILED)
-        };
-        exchange_cell(desk, tag, (rank * cells) as usize + cell).store(value);
-    });
-    let keep = |index: usize, data: [u32; 2], failed: bool| {
-        if failed {
-            desk.grid_failure
-                .fetch_max(u64::from(data[0]) | u64::from(data[1]) << 32, Relaxed);
-            return;
+        if failure == 0 && words > 0 {
+            let (word, two) = place(index);
+            // SAFETY: the words are in this block's part.
+            data = unsafe { [*word, if two { *word.add(1) } else { 0 }] };
         }
-        let (from, cell) = (index as u32 / cells, index as u32 % cells);
-        for (place, value) in places(from, cell).into_iter().zip(data) {
-            if let Some(word) = place.filter(|_| from != rank) {
-                // SAFETY: the word is in `parts`, and belongs to one thread.
-                unsafe { word.write(value) };
+        let mark = if failure == 0 { 0 } else { FAILED };
+        exchange_cell(desk, tag, index as usize).store(pack(data, tag | mark));
+    });
+    let keep = |index, [low, high]: [u32; 2], failed: bool| {
+        if failed {
+            cold_path();
+            desk.grid_failure
+                .fetch_max(u64::from(low) | u64::from(high) << 32, Relaxed);
+        } else if words > 0 {
+            let (word, two) = place(index);
+            // SAFETY: the words are in `parts`, and belong to one thread. If they are this
+            // block's own, the cell shows that they have been read.
+            unsafe {
+                word.write(low);
+                if two {
+                    word.add(1).write(high);
+                }
             }
         }
     };
-    let count = (cells * plan.launch.grid_blocks) as usize;
-    if !collect(
-        count,
-        tag,
-        |index| exchange_cell(desk, tag, index),
-        keep,
-        || over(desk),
-    ) {
+    // The size of a part is usually a constant, which leaves one of the two in the kernel.
+    let complete = if cells <= 4 {
+        collect::<1>(exchange_cell(desk, tag, 0), count, tag, keep, || over(desk))
+    } else {
+        collect::<5>(exchange_cell(desk, tag, 0), count, tag, keep, || over(desk))
+    };
+    if !complete {
         kernel::abandon(desk);
     }
-    if fence {
+    if flags & FENCE != 0 {
         acquire();
     }
-    let failure = desk.grid_failure.load(Relaxed);
     used(desk, tag);
-    if crew::first() {
+    let worst = desk.grid_failure.load(Relaxed);
+    if worst != 0 {
+        cold_path();
+        crew::sync();
         desk.grid_failure.store(0, Relaxed);
     }
-    failure
+    worst.max(failure)
 }
 
 /// After a panic in any block: the first to report gives its site, and all leave. Followers end
@@ -374,7 +435,7 @@ pub fn break_up(desk: &Desk) {
 }
 
 /// Saves the shard, is counted as gone, and exits.
-#[inline(always)]
+#[inline(never)]
 pub fn leave_as_follower(desk: &Desk) -> ! {
     dismiss(desk);
     crew::sync();

@@ -72,10 +72,7 @@ unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
         return;
     }
     let ready = !desk.in_grid() || grid::muster(desk);
-    if follower {
-        if ready {
-            grid::follow(desk);
-        }
+    if follower && !ready {
         grid::leave_as_follower(desk);
     }
     if !ready {
@@ -85,7 +82,11 @@ unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
     }
     let crew = work::Crew::new(desk);
     loop {
-        crew::await_job();
+        if follower {
+            grid::await_job(desk);
+        } else {
+            crew::await_job();
+        }
         if !crew.work(desk) {
             finish(desk);
         }

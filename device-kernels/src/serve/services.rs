@@ -87,13 +87,12 @@ pub unsafe fn exchange(
     _desk: &Desk,
     _parts: *mut u8,
     _each: u32,
-    _fence: u32,
+    _flags: u32,
     failure: u64,
 ) -> u64 {
     #[cfg(target_arch = "nvptx64")]
     // SAFETY: the handler keeps the service's contract.
-    let failure =
-        unsafe { super::grid::exchange(_desk, _parts, _each as usize, _fence != 0, failure) };
+    let failure = unsafe { super::grid::exchange(_desk, _parts, _each as usize, _flags, failure) };
     failure
 }
 

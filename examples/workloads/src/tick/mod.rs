@@ -1,0 +1,94 @@
+//! `tick`: a two-layer LSTM that takes one market tick a call, and keeps its state on the GPU.
+
+mod cpu;
+mod handlers;
+mod reference;
+
+use std::array::from_fn;
+
+use anyhow::Result;
+use warpmail::{Builder, Program, Runtime};
+use warpmail_examples::cuda::Gpu;
+
+pub use cpu::OneCore;
+pub use handlers::{BLOCKS, INPUTS, Load, Lstm, SafeStep, Step, UNITS, WRONG_GRID};
+use handlers::{Gates, OWN, Weights};
+pub use reference::Tape;
+
+use crate::launched::{Launched, Way};
+use crate::random;
+
+/// The inputs of one step.
+pub type Tick = [f32; INPUTS];
+
+/// The model's program, from its committed PTX.
+pub fn program() -> Program {
+    // SAFETY: `cargo ptx` compiles that file from `handlers.rs`.
+    unsafe { Program::from_ptx::<Lstm>(include_str!("../../ptx/tick.ptx")) }
+}
+
+/// Weights that are seeded random numbers. They predict nothing, and cost what trained ones do.
+pub struct Model(Vec<Weights>);
+
+/// One unit of one layer.
+struct Unit<'a> {
+    weights: &'a [Gates],
+    bias: [f32; 4],
+}
+
+impl Model {
+    /// The same `seed` gives the same weights.
+    pub fn random(seed: u64) -> Self {
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let scale = 1.0 / (UNITS as f32).sqrt();
+        let block = |rank| {
+            let readout = random(rng, 1.0);
+            let mut gates = || Gates {
+                of: random(rng, scale),
+            };
+            Weights {
+                first: from_fn(|_| from_fn(|_| gates())),
+                second: from_fn(|_| from_fn(|_| gates())),
+                bias: from_fn(|_| from_fn(|_| gates())),
+                readout,
+                rank: [rank, 0, 0, 0],
+            }
+        };
+        Self((0..BLOCKS as u32).map(block).collect())
+    }
+
+    fn unit(&self, layer: usize, unit: usize) -> Unit<'_> {
+        let (block, at) = (&self.0[unit / OWN], unit % OWN);
+        Unit {
+            weights: [&block.first[at][..], &block.second[at][..]][layer],
+            bias: block.bias[layer][at].of,
+        }
+    }
+
+    fn readout(&self, unit: usize) -> f32 {
+        self.0[unit / OWN].readout[unit % OWN]
+    }
+
+    /// Starts a runtime with the model in its shards.
+    pub fn start(&self, builder: Builder) -> Result<Runtime> {
+        let runtime = builder.grid_blocks(BLOCKS).start(program())?;
+        self.load(&runtime)?;
+        Ok(runtime)
+    }
+
+    /// Replaces the weights of a running model, and resets its state.
+    pub fn load(&self, runtime: &Runtime) -> warpmail::Result<()> {
+        let load = runtime.client::<Load>()?;
+        load.stream(&self.0).collect()
+    }
+
+    /// The baseline that launches `kernels/tick.cu` for each tick.
+    pub fn launched(&self, gpu: &Gpu, way: Way) -> Result<Launched<1>> {
+        let (ptx, weights) = (
+            include_str!("../../ptx/tick_launched.ptx"),
+            bytemuck::cast_slice(&self.0),
+        );
+        // SAFETY: that is the data and the shape that the kernel documents.
+        unsafe { Launched::new(gpu, way, ptx, weights, [BLOCKS as u32, 32 * OWN as u32]) }
+    }
+}

@@ -1,0 +1,158 @@
+//! The step with a warp for each unit, and no barriers but the exchanges' own.
+
+use warpmail::{Block, Failure, Grid, Shared};
+
+use super::{Gates, INPUTS, Lstm, OWN, UNITS, check_grid};
+
+const ON_GPU: bool = cfg!(target_arch = "nvptx64");
+/// The threads of a warp and of a block. On the CPU one thread stands for all.
+const LANES: usize = if ON_GPU { 32 } else { 1 };
+const THREADS: usize = if ON_GPU { 256 } else { 1 };
+
+/// Two instructions of the special function unit, each good to 2 units in the last place.
+#[cfg(target_arch = "nvptx64")]
+#[inline(always)]
+fn sigmoid(x: f32) -> f32 {
+    let mut y = -core::f32::consts::LOG2_E * x;
+    // SAFETY: it only computes.
+    unsafe {
+        core::arch::asm!(
+            "ex2.approx.ftz.f32 {0}, {0}; add.f32 {0}, {0}, 1.0; rcp.approx.ftz.f32 {0}, {0};",
+            inout(reg32) y, options(pure, nomem, nostack),
+        );
+    }
+    y
+}
+#[cfg(not(target_arch = "nvptx64"))]
+use super::sigmoid;
+
+/// The sum of `term` over `0..count`, which is a multiple of 32.
+///
+/// # Safety
+/// A whole warp calls this together.
+#[inline(always)]
+unsafe fn warp_sum<const N: usize>(
+    block: &Block<Lstm>,
+    count: usize,
+    add_term: impl Fn(usize, [f32; N]) -> [f32; N],
+) -> [f32; N] {
+    // SAFETY: the index only picks terms.
+    let lane = unsafe { block.raw_thread() }.0 % LANES;
+    let mut sums =
+        (0..count / LANES).fold([0.0; N], |sums, turn| add_term(turn * LANES + lane, sums));
+    for step in 0..LANES.ilog2() {
+        // SAFETY: the caller's promise.
+        sums = sums.map(|sum| {
+            sum + f32::from_bits(unsafe { block.raw_shuffle_xor(sum.to_bits(), 1 << step) })
+        });
+    }
+    sums
+}
+
+/// Multiplies each unit's `weights` by `input`, and has one thread `finish` the unit.
+///
+/// # Safety
+/// The whole block calls this together.
+#[inline(always)]
+unsafe fn layer<const N: usize>(
+    block: &Block<Lstm>,
+    weights: &[[Gates; N]; OWN],
+    input: impl Fn(usize) -> f32,
+    finish: impl Fn(usize, Gates),
+) {
+    // SAFETY: the index only picks units.
+    let (thread, _) = unsafe { block.raw_thread() };
+    let mut unit = thread / LANES;
+    while unit < OWN {
+        // SAFETY: all threads of a warp have the same unit.
+        let of = unsafe {
+            warp_sum(block, N, |at, sums: [f32; 4]| {
+                let (weights, x) = (weights[unit][at].of, input(at));
+                core::array::from_fn(|gate| multiply_add(weights[gate], x, sums[gate]))
+            })
+        };
+        if thread % LANES == 0 {
+            finish(unit, Gates { of });
+        }
+        unit += THREADS / LANES;
+    }
+}
+
+/// A CPU without the instruction would call a library for it.
+#[inline(always)]
+fn multiply_add(a: f32, b: f32, c: f32) -> f32 {
+    if ON_GPU {
+        warpmail::Float::mul_add(a, b, c)
+    } else {
+        a * b + c
+    }
+}
+
+#[inline(always)]
+pub fn step(
+    cx: &mut Grid<Lstm>,
+    tick: &[f32; INPUTS],
+    mut out: Shared<f32>,
+) -> Result<(), Failure> {
+    check_grid(cx)?;
+    let mut both = cx.scratch::<f32>(3 * UNITS)?;
+    let (mut outputs, mut terms) =
+        both.split(|both| (both[UNITS..].as_chunks::<2>().0, &both[..UNITS]));
+    cx.gather(&mut outputs, |block, _, mut shard, mut part| {
+        let (shard, part) = (shard.as_mut_ptr(), part.as_mut_ptr().cast::<[f32; 2]>());
+        // SAFETY: a unit's memory and its element of the part belong to the thread that finishes
+        // it, and a barrier follows.
+        unsafe {
+            let (weights, recurrent) = (&(*shard).weights, &(*shard).recurrent);
+            let input = |at: usize| {
+                if at < INPUTS {
+                    tick[at]
+                } else {
+                    recurrent[at - INPUTS]
+                }
+            };
+            layer(block, &weights.first, input, |unit, gates| {
+                let next = (*shard).first[unit].next(gates + weights.bias[0][unit], sigmoid);
+                part.add(unit)
+                    .write([next.output, (*shard).second[unit].output]);
+                (*shard).first[unit] = next;
+            });
+        }
+        Ok(())
+    })?;
+    // SAFETY: as above, and each element of `recurrent` belongs to one thread. After the gather
+    // only the first warp of the replying block acts, and one thread of it writes the reply.
+    unsafe {
+        let (thread, _) = cx.raw_thread();
+        let replies = cx.raw_gather_last(&mut terms, |block, _, mut shard, mut part| {
+            let (shard, part) = (shard.as_mut_ptr(), part.as_mut_ptr().cast::<f32>());
+            let weights = &(*shard).weights;
+            let input = |at: usize| {
+                if at < UNITS {
+                    outputs[at][0]
+                } else {
+                    outputs[at - UNITS][1]
+                }
+            };
+            layer(block, &weights.second, input, |unit, gates| {
+                let next = (*shard).second[unit].next(gates + weights.bias[1][unit], sigmoid);
+                part.add(unit).write(next.output * weights.readout[unit]);
+                (*shard).second[unit] = next;
+            });
+            // The last warps have no unit.
+            let mut unit = THREADS - 1 - thread;
+            while unit < UNITS {
+                (*shard).recurrent[unit] = outputs[unit][0];
+                unit += THREADS;
+            }
+            Ok(())
+        })?;
+        if replies && thread < LANES {
+            let [prediction] = warp_sum(cx, UNITS, |unit, [sum]| [sum + terms[unit]]);
+            if thread == 0 {
+                out.as_mut_ptr().write(prediction);
+            }
+        }
+    }
+    Ok(())
+}

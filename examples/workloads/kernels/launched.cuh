@@ -56,6 +56,8 @@ __device__ inline void reply_word(u64* reply, u32 index, u32 word, u32 call) {
 
 // Defines the kernels around `serve(data, work, reply, call, number)`. The first 128 threads of
 // each block call `number` for their part of the request, once their other loads are under way.
+//
+// Reads of one address in host memory do not overlap, so only one block reads a request there.
 #define KERNELS(Data, Work, THREADS)                                                              \
     static_assert(sizeof(Work) <= WORK_BYTES);                                                    \
     extern "C" __global__ __launch_bounds__(THREADS) void from_arguments(                         \
@@ -64,11 +66,6 @@ __device__ inline void reply_word(u64* reply, u32 index, u32 word, u32 call) {
         serve(data, work, reply, call, [&] { return request.numbers[threadIdx.x]; });             \
     }                                                                                             \
     extern "C" __global__ __launch_bounds__(THREADS) void from_memory(                            \
-        const Data* data, Work* work, u64* reply, const Request* request) {                       \
-        float number = threadIdx.x < REQUEST_WORDS ? __ldg(&request->numbers[threadIdx.x]) : 0;   \
-        serve(data, work, reply, work->calls[blockIdx.x] + 1, [&] { return number; });            \
-    }                                                                                             \
-    extern "C" __global__ __launch_bounds__(THREADS) void relay(                                  \
         const Data* data, Work* work, u64* reply, const Request* request) {                       \
         bool reads = blockIdx.x == 0 && threadIdx.x < REQUEST_WORDS;                              \
         float number = reads ? __ldg(&request->numbers[threadIdx.x]) : 0;                         \

@@ -64,10 +64,6 @@ impl<const WORDS: usize> Launched<WORDS> {
         } else {
             "from_arguments"
         };
-        let name = &std::env::var("WL_KERNEL")
-            .ok()
-            .filter(|_| way == Way::Graph)
-            .unwrap_or(name.into());
         let mut this = Self {
             gpu: gpu.clone(),
             // SAFETY: that is its type in cuda.h.

@@ -129,8 +129,26 @@ impl<'a, P: Handlers> Block<'a, P> {
     /// If the request has then asked for more than the program's `scratch` in all.
     #[inline(always)]
     pub fn scratch<T: Message>(&mut self, len: usize) -> Result<Shared<'a, [T]>, Failure> {
-        let bytes = len.saturating_mul(size_of::<T>());
-        let end = self.used.saturating_add(bytes);
+        // SAFETY: it is zeroed at once, and a barrier has passed since any earlier use.
+        unsafe {
+            let place = self.raw_scratch::<T>(len)?.place;
+            Ok(zeroed(place, len * size_of::<T>()))
+        }
+    }
+
+    /// Like [`Block::scratch`], but it holds whatever was there, which saves a barrier.
+    ///
+    /// # Errors
+    /// As for [`Block::scratch`].
+    ///
+    /// # Safety
+    /// Each element is written before it is read.
+    #[inline(always)]
+    pub unsafe fn raw_scratch<T: Message>(
+        &mut self,
+        len: usize,
+    ) -> Result<Shared<'a, [T]>, Failure> {
+        let end = self.used.saturating_add(len.saturating_mul(size_of::<T>()));
         if end > P::SCRATCH {
             return Err(Failure::of(status::SCRATCH_EXHAUSTED, end));
         }
@@ -138,10 +156,10 @@ impl<'a, P: Handlers> Block<'a, P> {
         unsafe {
             let place = on_chip(abi::scratch().add(self.used));
             self.used = end.next_multiple_of(16);
-            Ok(zeroed(
-                ptr::slice_from_raw_parts_mut(place.cast(), len),
-                bytes,
-            ))
+            Ok(Shared::new(ptr::slice_from_raw_parts_mut(
+                place.cast(),
+                len,
+            )))
         }
     }
 
@@ -226,7 +244,11 @@ impl<'a, P: Handlers> Block<'a, P> {
     /// context, nor be passed to one, and writes through [`Shared::as_mut_ptr`] must not race.
     #[inline(always)]
     pub unsafe fn raw_thread(&self) -> (usize, usize) {
-        (crew::thread(), crew::THREADS)
+        // Hidden, or the compiler would copy a barrier between two tests of it into both branches.
+        (
+            platform::opaque(crew::thread() as u32) as usize % crew::THREADS,
+            crew::THREADS,
+        )
     }
 
     /// `value` of the thread in this warp whose index differs from this one's in `bits`. The CPU

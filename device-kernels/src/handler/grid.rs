@@ -187,8 +187,12 @@ impl<P: Handlers> Grid<'_, P> {
         let blocks = self.blocks();
         // SAFETY: a runtime without blocks refuses grid operations.
         unsafe { core::hint::assert_unchecked(blocks > 0) };
-        // In this form the compiler cancels a length that was computed from the blocks.
-        let each = all.len() / blocks;
+        // The first case spares a division, and no block has 4 GiB of its own.
+        let each = if all.len() == blocks {
+            1
+        } else {
+            (all.len() as u32 / blocks as u32) as usize
+        };
         assert!(
             each * blocks == all.len(),
             "the length is not a multiple of the blocks"

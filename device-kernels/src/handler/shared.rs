@@ -1,7 +1,7 @@
 //! Handles to memory that a handler writes.
 
 use core::marker::PhantomData;
-use core::ops::Deref;
+use core::ops::{Deref, Range};
 
 use super::Failure;
 use crate::abi::{self, status};
@@ -70,32 +70,39 @@ impl<T: Payload + ?Sized> Shared<'_, T> {
         pick: impl FnOnce(&T) -> (&A, &B),
     ) -> (Shared<'_, A>, Shared<'_, B>) {
         let (a, b) = pick(self);
+        let (first, second) = (self.span(a), self.span(b));
         assert!(
-            span(a).1 <= span(b).0 || span(b).1 <= span(a).0,
+            first.end <= second.start || second.end <= first.start,
             "the two parts overlap"
         );
         // SAFETY: the parts are apart and inside this value, which stays borrowed.
         unsafe { (Shared::new(self.locate(a)), Shared::new(self.locate(b))) }
     }
 
+    /// The bytes of this value that `part` is. Offsets, unlike addresses, fold into constants.
+    #[inline(always)]
+    #[track_caller]
+    fn span<U: ?Sized>(&self, part: &U) -> Range<usize> {
+        let start = (&raw const *part).addr().wrapping_sub(self.place.addr());
+        let (len, whole) = (size_of_val(part), size_of_val::<T>(self));
+        assert!(
+            start <= whole && len <= whole - start,
+            "not a part of the shared value"
+        );
+        start..start + len
+    }
+
     /// A writable pointer to `part`, derived from this handle's own.
     #[inline(always)]
     #[track_caller]
     fn locate<U: Payload + ?Sized>(&self, part: &U) -> *mut U {
-        let ((start, end), (from, to)) = (span::<T>(self), span(part));
-        assert!(start <= from && to <= end, "not a part of the shared value");
+        let bytes = self.span(part);
         U::at(
-            self.place.cast::<u8>().wrapping_add(from - start),
-            to - from,
+            self.place.cast::<u8>().wrapping_add(bytes.start),
+            bytes.len(),
         )
         .cast_mut()
     }
-}
-
-#[inline(always)]
-fn span<T: ?Sized>(value: &T) -> (usize, usize) {
-    let start = (&raw const *value).addr();
-    (start, start + size_of_val(value))
 }
 
 /// The reply of an operation whose output is a slice. It is empty until the context's `reply`

@@ -73,7 +73,7 @@ unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
     }
     let ready = !desk.in_grid() || grid::muster(desk);
     if follower && !ready {
-        grid::leave_as_follower(desk);
+        grid::leave_as_follower();
     }
     if !ready {
         work::quit(desk, 0);
@@ -106,7 +106,9 @@ fn finish(desk: &Desk) -> ! {
 
 /// The rest of the lease for a crew thread that cannot return to the serve loop.
 #[inline(never)]
-pub fn abandon(desk: &Desk) -> ! {
+pub fn abandon() -> ! {
+    // SAFETY: only the crew calls this.
+    let desk = unsafe { platform::desk() };
     work::wind_down();
     crew::await_job();
     finish(desk)

@@ -11,6 +11,8 @@ mod batch;
 mod crew;
 mod desk;
 #[cfg(target_arch = "nvptx64")]
+mod exchange;
+#[cfg(target_arch = "nvptx64")]
 mod grid;
 #[cfg(not(target_arch = "nvptx64"))]
 pub mod host;

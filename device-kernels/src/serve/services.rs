@@ -78,7 +78,7 @@ pub fn sync_finds_panic(desk: &Desk) -> bool {
 pub fn sync(_desk: &Desk) {
     #[cfg(target_arch = "nvptx64")]
     if sync_finds_panic(_desk) {
-        super::kernel::abandon(_desk);
+        super::kernel::abandon();
     }
 }
 
@@ -91,8 +91,16 @@ pub unsafe fn exchange(
     failure: u64,
 ) -> u64 {
     #[cfg(target_arch = "nvptx64")]
-    // SAFETY: the handler keeps the service's contract.
-    let failure = unsafe { super::grid::exchange(_desk, _parts, _each as usize, _flags, failure) };
+    let failure = {
+        use super::exchange::{Parts, exchange};
+        sync(_desk);
+        let parts = Parts {
+            first: _parts.cast(),
+            words: _each / 4,
+        };
+        // SAFETY: the handler keeps the service's contract.
+        unsafe { exchange(_desk, parts, _flags, failure) }
+    };
     failure
 }
 
@@ -235,6 +243,6 @@ pub unsafe fn panic(desk: &Desk, file: *const u8, len: u32, line: u32) {
             platform::exit();
         }
         crew::any(true);
-        super::kernel::abandon(desk);
+        super::kernel::abandon();
     }
 }

@@ -2,7 +2,7 @@
 // thread for each vector. The vectors come from L2 into registers while the query crosses the bus.
 #include "launched.cuh"
 
-constexpr u32 PIECES = REQUEST_WORDS / 4, THREADS = 256, NEIGHBOURS = 10, GROUPS = 32;
+constexpr u32 PIECES = REQUEST_WORDS / 4, THREADS = 256, WARPS = 8, NEIGHBOURS = 10, GROUPS = 32;
 
 // One block's vectors, so laid out that the reads of a warp are adjacent.
 struct Vectors {
@@ -13,40 +13,45 @@ struct Work : Common {
     Cell best[MOST_BLOCKS * NEIGHBOURS];
 };
 
+__device__ inline u32 votes(bool vote) { return __popc(__ballot_sync(~0u, vote)); }
+
 // Calls `place(rank, key)` for the ten smallest of `count` keys, as src/nearest/select.rs does.
 template <u32 RUN, u32 RUNS, class Place>
 __device__ void smallest(const u64* keys, u32 count, Place place) {
-    constexpr u32 ROOM = NEIGHBOURS * RUNS * RUN;
-    __shared__ alignas(16) u64 minima[GROUPS], found[ROOM], bound;
-    __shared__ u32 within;
-    const u32 thread = threadIdx.x;
-    for (u32 at = thread; at < ROOM; at += THREADS) found[at] = ~0ull;
-    if (thread == 0) bound = ~0ull, within = 0;
+    __shared__ u64 found[GROUPS * RUNS * RUN];
+    __shared__ u32 minima[GROUPS], bound, within;
+    const u32 thread = threadIdx.x, lane = thread % 32;
     __syncthreads();
     if (thread < GROUPS) {
-        u64 mine = ~0ull;
+        u32 mine = ~0u;
         for (u32 run = 0; run < RUNS; run++) {
             u32 head = (run * GROUPS + thread) * RUN;
-            mine = min(mine, head < count ? keys[head] : ~0ull);
+            mine = min(mine, head < count ? u32(keys[head] >> 32) : ~0u);
         }
         minima[thread] = mine;
-        __syncwarp();
-        u32 below = 0;
-        for (u64 other : minima) below += other < mine;
-        if (below == NEIGHBOURS - 1) bound = mine;
+        within = 0;
     }
     __syncthreads();
 #pragma unroll
-    for (u32 at = thread; at < GROUPS * RUNS * RUN; at += THREADS) {
-        if (at < count && keys[at] <= bound) found[atomicAdd(&within, 1)] = keys[at];
+    for (u32 turn = 0; turn < GROUPS / WARPS; turn++) {
+        u32 group = turn * WARPS + thread / 32, mine = minima[group], theirs = minima[lane];
+        if (votes(theirs < mine || (theirs == mine && lane < group)) == NEIGHBOURS - 1) bound = mine;
     }
     __syncthreads();
-    for (u32 at = thread; at < within; at += THREADS) {
+#pragma unroll
+    for (u32 turn = 0; turn < GROUPS * RUNS * RUN / THREADS; turn++) {
+        u32 at = turn * THREADS + thread;
+        if (at < count && keys[at] >> 32 <= bound) found[atomicInc(&within, 0xffff)] = keys[at];
+    }
+    __syncthreads();
+#pragma unroll 1
+    for (u32 at = thread / 32; at < within; at += WARPS) {
         u32 below = 0;
-        for (u32 first = 0; first < within; first += 16) {
-            for (u32 other = 0; other < 16; other++) below += found[first + other] < found[at];
+#pragma unroll 1
+        for (u32 other = lane; other - lane < within; other += 32) {
+            below += votes(other < within && found[other] < found[at]);
         }
-        if (below < NEIGHBOURS) place(below, found[at]);
+        if (below < NEIGHBOURS && lane == 0) place(below, found[at]);
     }
 }
 

@@ -1,11 +1,14 @@
 //! An exact search in which each block keeps 256 vectors in its shard, one for each thread.
 
 use core::array::from_fn;
+use core::slice::from_raw_parts;
 
 use warpmail::{Failure, Grid, Shared};
 
 #[path = "select.rs"]
 mod select;
+
+use select::{smallest, stage, work_words};
 
 /// Numbers in a vector.
 pub const DIMENSIONS: usize = 128;
@@ -42,11 +45,37 @@ warpmail::message! {
         pub distance: f32,
     }
 
-    /// A vector in a shard. Its odd number of 16-byte pieces spreads threads over the banks.
+    /// Four numbers of a vector, which a thread reads at once.
     #[repr(align(16))]
+    pub struct Piece {
+        numbers: [f32; 4],
+    }
+
+    /// A vector to search for. Make it with `into`.
+    pub struct Query {
+        pieces: [Piece; DIMENSIONS / 4],
+    }
+
+    /// A vector in a shard. Its odd number of pieces spreads the threads over the memory's banks.
     pub struct Entry {
-        vector: Vector,
+        pieces: [Piece; DIMENSIONS / 4],
         present: [u32; 4],
+    }
+}
+
+#[inline(always)]
+fn piece(vector: &Vector, at: usize) -> Piece {
+    Piece {
+        numbers: vector.as_chunks().0[at],
+    }
+}
+
+impl From<&Vector> for Query {
+    #[inline]
+    fn from(vector: &Vector) -> Self {
+        Self {
+            pieces: from_fn(|at| piece(vector, at)),
+        }
     }
 }
 
@@ -69,8 +98,8 @@ fn store(cx: &mut Grid<Index>, rows: &[Row], _: Shared<()>) -> Result<(), Failur
             .filter(|row| row.id as usize / PER_BLOCK == rank)
         {
             let mut entry = shard.part(|shard| &shard[row.id as usize % PER_BLOCK]);
-            block.for_each(&mut entry.part(|entry| &entry.vector[..]), |at, x| {
-                *x = row.vector[at]
+            block.for_each(&mut entry.part(|entry| &entry.pieces[..]), |at, to| {
+                *to = piece(&row.vector, at)
             });
             block.once(&mut entry, |entry| entry.present[0] = 1);
         }
@@ -78,14 +107,19 @@ fn store(cx: &mut Grid<Index>, rows: &[Row], _: Shared<()>) -> Result<(), Failur
     })
 }
 
+/// The bits of the distance, which sort as it does.
 #[inline(always)]
-fn distance(a: &Vector, b: &Vector) -> f32 {
+fn distance(entry: &Entry, query: &Query) -> u32 {
     let mut sums = [0.0; 4];
     // Two loops, each short enough for the compiler to unroll.
-    for (a, b) in a.as_chunks::<32>().0.iter().zip(b.as_chunks::<32>().0) {
-        for (a, b) in a.as_chunks::<4>().0.iter().zip(b.as_chunks::<4>().0) {
+    for quarter in 0..DIMENSIONS / 32 {
+        for at in 0..8 {
+            let (a, b) = (
+                entry.pieces[8 * quarter + at],
+                query.pieces[8 * quarter + at],
+            );
             sums = from_fn(|at| {
-                let gap = a[at] - b[at];
+                let gap = a.numbers[at] - b.numbers[at];
                 // A CPU without the instruction would call a library for it.
                 if cfg!(target_arch = "nvptx64") {
                     gap.mul_add(gap, sums[at])
@@ -95,55 +129,68 @@ fn distance(a: &Vector, b: &Vector) -> f32 {
             });
         }
     }
-    (sums[0] + sums[1]) + (sums[2] + sums[3])
+    let bits = ((sums[0] + sums[1]) + (sums[2] + sums[3])).to_bits();
+    if entry.present[0] == 0 { ABSENT } else { bits }
 }
 
-/// Candidates are keys: a distance's bits, which sort as it does, above an id to break ties.
+/// Each block finds its ten nearest, and the replying block the ten nearest of those. They are
+/// compared as keys: the distance's bits, above the id to break ties.
 #[inline(always)]
 fn search(
     cx: &mut Grid<Index>,
-    query: &Vector,
+    query: &Query,
     mut out: Shared<[Neighbour; NEIGHBOURS]>,
 ) -> Result<(), Failure> {
     let blocks = cx.blocks();
     if blocks > MOST_BLOCKS {
         return Err(Failure::new(TOO_MANY_BLOCKS));
     }
-    let mut best = cx.scratch::<u64>(blocks * NEIGHBOURS)?;
-    // SAFETY: only the replying block goes on, to a selection of its own.
-    let replies = unsafe {
-        cx.raw_gather_last(&mut best, |block, rank, shard, mut part| {
-            let mut keys = block.scratch::<u64>(PER_BLOCK)?;
-            block.for_each(&mut keys, |at, key| {
-                let bits = distance(&shard[at].vector, query).to_bits();
-                let bits = if shard[at].present[0] == 0 {
-                    ABSENT
-                } else {
-                    bits
-                };
-                *key = u64::from(bits) << 32 | (rank * PER_BLOCK + at) as u64;
+    // SAFETY: all scratch is written before it is read. Each key and each rank belongs to one thread,
+    // and ids make the keys differ. After the gather only the replying block goes on, by itself.
+    unsafe {
+        let mut room = cx.raw_scratch::<[u64; NEIGHBOURS]>(MOST_BLOCKS)?;
+        let mut best = room.part(|room| &room[..blocks]);
+        let replies = cx.raw_gather_last(&mut best, |block, rank, shard, mut part| {
+            let keys = block
+                .raw_scratch::<u64>(PER_BLOCK + work_words(PER_BLOCK))?
+                .as_mut_ptr()
+                .cast::<u64>();
+            stage::<1>(block, PER_BLOCK, |at, _| {
+                keys.add(at).write(
+                    u64::from(distance(&shard[at], query)) << 32 | (rank * PER_BLOCK + at) as u64,
+                );
             });
-            select::smallest::<1, 8, _>(block, &keys, &mut part, |key| key)
-        })?
-    };
-    if !replies {
-        return Ok(());
+            let (part, work) = (part.as_mut_ptr().cast::<u64>(), keys.add(PER_BLOCK));
+            smallest::<1, 8>(block, from_raw_parts(keys, PER_BLOCK), work, |rank, key| {
+                part.add(rank).write(key)
+            });
+            Ok(())
+        })?;
+        if replies {
+            let work = cx
+                .raw_scratch::<u64>(work_words(MOST_BLOCKS * NEIGHBOURS))?
+                .as_mut_ptr()
+                .cast();
+            let out = out.as_mut_ptr().cast::<Neighbour>();
+            smallest::<NEIGHBOURS, 4>(cx, best.as_flattened(), work, |rank, key| {
+                out.add(rank).write(Neighbour {
+                    id: key as u32,
+                    distance: f32::from_bits((key >> 32) as u32),
+                });
+            });
+        }
     }
-    let neighbour = |key: u64| Neighbour {
-        id: key as u32,
-        distance: f32::from_bits((key >> 32) as u32),
-    };
-    select::smallest::<NEIGHBOURS, 4, _>(cx, &best, &mut out.part(|out| &out[..]), neighbour)
+    Ok(())
 }
 
 warpmail::program! {
     /// The index's program.
     pub struct Index {
         shard: [Entry; PER_BLOCK],
-        scratch: 16384,
+        scratch: 24 * 1024,
     }
     /// Adds or replaces vectors. A search sees all of them or none, and a bad id stores none.
     grid Store([Row]) -> () = store;
     /// The ten nearest vectors, nearest first, and among equals the lowest id first.
-    grid Search(Vector) -> [Neighbour; NEIGHBOURS] = search;
+    grid Search(Query) -> [Neighbour; NEIGHBOURS] = search;
 }

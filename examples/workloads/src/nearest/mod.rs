@@ -10,7 +10,8 @@ use warpmail_examples::cuda::Gpu;
 
 pub use cpu::OneCore;
 pub use handlers::{
-    DIMENSIONS, Index, NEIGHBOURS, NO_SUCH_ID, Neighbour, PER_BLOCK, Row, Search, Store, Vector,
+    DIMENSIONS, Index, NEIGHBOURS, NO_SUCH_ID, Neighbour, PER_BLOCK, Query, Row, Search, Store,
+    Vector,
 };
 pub use reference::Answer;
 

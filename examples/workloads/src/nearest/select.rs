@@ -1,107 +1,147 @@
 //! The ten smallest of a block's keys, without sorting them all.
 //!
-//! The keys are dealt into 32 groups. The tenth smallest of the groups' minima bounds the answer,
-//! and usually only about a dozen keys are within that bound. Each of those counts the ones below
-//! it, which gives its place.
+//! The keys are dealt into 32 groups. The tenth smallest of the groups' least distances bounds the
+//! answer, and usually only about a dozen keys are within that bound. A warp counts the ones below
+//! each of those, which gives its place.
 
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-
-use warpmail::{Block, Failure, Message, Shared};
+use warpmail::Block;
 
 use super::{Index, NEIGHBOURS};
 
 const GROUPS: usize = 32;
+/// The threads of a warp and of a block. On the CPU one thread stands for all.
+const LANES: usize = if cfg!(target_arch = "nvptx64") { 32 } else { 1 };
 const THREADS: usize = if cfg!(target_arch = "nvptx64") {
     256
 } else {
     1
 };
+const WARPS: usize = THREADS / LANES;
 
-/// Calls `body` with each index below `count`, of which there are at most `most`, and then waits
-/// for the block. Unlike `for_each`, it lets `body` choose where to write.
+#[cfg(target_arch = "nvptx64")]
+mod warp {
+    use core::arch::asm;
+
+    /// How many threads of the warp pass `true`. All call this together.
+    #[inline(always)]
+    pub unsafe fn votes(vote: bool) -> u32 {
+        unsafe extern "C" {
+            #[link_name = "llvm.nvvm.vote.ballot.sync"]
+            fn ballot(mask: u32, vote: bool) -> u32;
+        }
+        // SAFETY: the caller's promise.
+        unsafe { ballot(!0, vote) }.count_ones()
+    }
+
+    /// Adds one to a word of shared memory, atomically, and returns what it was.
+    #[inline(always)]
+    pub unsafe fn take_number(counter: *mut u32) -> u32 {
+        let number;
+        // SAFETY: the caller passes such a word.
+        unsafe {
+            asm!(
+                "{{ .reg .u64 at; cvta.to.shared.u64 at, {}; atom.shared.inc.u32 {}, [at], 0xffff; }}",
+                in(reg64) counter, out(reg32) number, options(nostack),
+            );
+        }
+        number
+    }
+}
+
+#[cfg(not(target_arch = "nvptx64"))]
+mod warp {
+    pub unsafe fn votes(vote: bool) -> u32 {
+        vote.into()
+    }
+
+    pub unsafe fn take_number(counter: *mut u32) -> u32 {
+        // SAFETY: the caller passes a valid word, and there is no other thread.
+        unsafe { counter.replace(*counter + 1) }
+    }
+}
+
+/// Calls `body` with each index below `most`, `EACH` threads to an index, and with the thread's
+/// place among those. Then it waits for the block.
 ///
 /// # Safety
 /// No two calls of `body` race.
 #[inline(always)]
-unsafe fn stage(block: &mut Block<Index>, most: usize, count: usize, body: impl Fn(usize)) {
+pub unsafe fn stage<const EACH: usize>(
+    block: &mut Block<Index>,
+    most: usize,
+    body: impl Fn(usize, usize),
+) {
     // SAFETY: the caller's promise.
     let (thread, _) = unsafe { block.raw_thread() };
-    for turn in 0..most.div_ceil(THREADS) {
-        if turn * THREADS + thread < count {
-            body(turn * THREADS + thread);
+    for turn in 0..most.div_ceil(THREADS / EACH) {
+        let index = turn * (THREADS / EACH) + thread / EACH;
+        if index < most {
+            body(index, thread % EACH);
         }
     }
     block.sync();
 }
 
-/// Sets `out` to `convert` of the ten smallest `keys`, in order.
+/// Calls `place(rank, key)` for each of the ten smallest `keys`, each on one thread.
 ///
-/// The keys differ from each other, and come in sorted runs of `RUN`.
-///
-/// # Panics
-/// If there are more than `RUNS` runs for each group, or `out` does not have ten elements.
+/// # Safety
+/// The keys differ from each other, and come in sorted runs of `RUN`: at most `RUNS` for each group.
+/// `work` is [`work_words`] of scratch, which nothing else uses. Calls of `place` do not race.
 #[inline(always)]
-pub fn smallest<const RUN: usize, const RUNS: usize, T: Message>(
+pub unsafe fn smallest<const RUN: usize, const RUNS: usize>(
     block: &mut Block<Index>,
     keys: &[u64],
-    out: &mut Shared<[T]>,
-    convert: impl Fn(u64) -> T,
-) -> Result<(), Failure> {
-    let (most, room) = (
-        GROUPS * RUNS * RUN,
-        (NEIGHBOURS * RUNS * RUN).next_multiple_of(16),
-    );
-    assert!(keys.len() <= most && out.len() == NEIGHBOURS);
-    let work = block
-        .scratch::<u64>(GROUPS + 2 + room)?
-        .as_mut_ptr()
-        .cast::<u64>();
-    let out = out.as_mut_ptr().cast::<T>();
+    work: *mut u64,
+    place: impl Fn(usize, u64),
+) {
+    let distance = |at: usize| keys.get(at).map_or(u32::MAX, |key| (key >> 32) as u32);
     // SAFETY: the four areas are apart, within `work`, and read only in a later stage than wrote
-    // them. Keys differ, so one thread writes the bound and each place. Only ten groups have keys
-    // within the bound, and `room` holds all of theirs.
+    // them. The loops around votes are the same for a whole warp.
     unsafe {
-        let (minima, slack, found) = (work, work.add(GROUPS), work.add(GROUPS + 2));
-        let count = work.add(GROUPS + 1).cast::<u32>();
-        stage(block, GROUPS, GROUPS, |group| {
-            let heads = (0..RUNS).map(|run| {
-                keys.get((run * GROUPS + group) * RUN)
-                    .map_or(u64::MAX, |&key| key)
-            });
-            minima.add(group).write(heads.fold(u64::MAX, u64::min));
-        });
-        stage(block, GROUPS, GROUPS, |group| {
-            let mine = *minima.add(group);
-            let below: u32 = (0..GROUPS)
-                .map(|other| u32::from(*minima.add(other) < mine))
-                .sum();
-            // With fewer than ten groups the slack stays zero, and every key is within the bound.
-            if below == NEIGHBOURS as u32 - 1 && mine != u64::MAX {
-                slack.write(u64::MAX - mine);
+        let (minima, found) = (work.cast::<u32>(), work.add(work_words(0)));
+        let (bound, count) = (minima.add(GROUPS), minima.add(GROUPS + 1));
+        stage::<1>(block, GROUPS, |group, _| {
+            let heads = (0..RUNS).map(|run| distance((run * GROUPS + group) * RUN));
+            minima.add(group).write(heads.fold(u32::MAX, u32::min));
+            if group == 0 {
+                count.write(0);
             }
         });
-        let bound = u64::MAX - *slack;
-        stage(block, most, keys.len(), |at| {
-            if keys[at] <= bound {
-                let place = AtomicU32::from_ptr(count).fetch_add(1, Relaxed);
-                // Zero then stands for a key above all others.
-                found.add(place as usize).write(!keys[at]);
+        stage::<LANES>(block, GROUPS, |group, lane| {
+            // Among equal distances the groups' order decides, so exactly one group is tenth.
+            let (mine, mut below) = (*minima.add(group), 0);
+            for turn in 0..GROUPS / LANES {
+                let (other, theirs) = (turn * LANES + lane, *minima.add(turn * LANES + lane));
+                below += warp::votes((theirs < mine) | (theirs == mine) & (other < group));
+            }
+            if (below == NEIGHBOURS as u32 - 1) & (lane == 0) {
+                bound.write(mine);
             }
         });
-        let count = *count;
-        stage(block, room, count as usize, |at| {
-            let (mine, mut below) = (*found.add(at), 0);
-            for others in 0..count.div_ceil(16) {
-                let others = found.cast::<[u64; 16]>().add(others as usize).read();
-                below += others
-                    .iter()
-                    .map(|&other| u32::from(other > mine))
-                    .sum::<u32>();
-            }
-            if (below as usize) < NEIGHBOURS {
-                out.add(below as usize).write(convert(!mine));
+        let bound = *bound;
+        stage::<1>(block, GROUPS * RUNS * RUN, |at, _| {
+            if let Some(&key) = keys.get(at).filter(|&key| (key >> 32) as u32 <= bound) {
+                found.add(warp::take_number(count) as usize).write(key);
             }
         });
+        let (count, thread) = (*count, block.raw_thread().0 as u32);
+        let (mut at, lane) = (thread / LANES as u32, thread % LANES as u32);
+        while at < count {
+            let (mine, mut below, mut first) = (*found.add(at as usize), 0, 0);
+            while first < count {
+                let other = (first + lane).min(count - 1);
+                below += warp::votes((first + lane < count) & (*found.add(other as usize) < mine));
+                first += LANES as u32;
+            }
+            if (below < NEIGHBOURS as u32) & (lane == 0) {
+                place(below as usize, mine);
+            }
+            at += WARPS as u32;
+        }
     }
-    Ok(())
+}
+
+/// The scratch that [`smallest`] needs for `keys` keys.
+pub const fn work_words(keys: usize) -> usize {
+    GROUPS / 2 + 2 + keys
 }

@@ -2,7 +2,7 @@
 
 use warpmail::{Block, Failure, Grid, Shared};
 
-use super::{Gates, INPUTS, Lstm, OWN, UNITS, check_grid};
+use super::{Gates, INPUTS, Lstm, Memory, OWN, UNITS, check_grid};
 
 const ON_GPU: bool = cfg!(target_arch = "nvptx64");
 /// The threads of a warp and of a block. On the CPU one thread stands for all.
@@ -49,32 +49,40 @@ unsafe fn warp_sum<const N: usize>(
     sums
 }
 
-/// Multiplies each unit's `weights` by `input`, and has one thread `finish` the unit.
+/// Advances each unit's `memory` on `input`, and has one thread `finish` with the unit's output
+/// and its `companion`, which is read early so that nothing waits for it.
 ///
 /// # Safety
-/// The whole block calls this together.
+/// The whole block calls this together, and nothing else uses `memory` before the next barrier.
 #[inline(always)]
 unsafe fn layer<const N: usize>(
     block: &Block<Lstm>,
-    weights: &[[Gates; N]; OWN],
+    (weights, bias): (&[[Gates; N]; OWN], &[Gates; OWN]),
+    memory: *mut [Memory; OWN],
     input: impl Fn(usize) -> f32,
-    finish: impl Fn(usize, Gates),
+    companion: impl Fn(usize) -> f32,
+    finish: impl Fn(usize, f32, f32),
 ) {
-    // SAFETY: the index only picks units.
-    let (thread, _) = unsafe { block.raw_thread() };
-    let mut unit = thread / LANES;
-    while unit < OWN {
-        // SAFETY: all threads of a warp have the same unit.
-        let of = unsafe {
-            warp_sum(block, N, |at, sums: [f32; 4]| {
+    // SAFETY: the index only picks units. All threads of a warp have the same unit, and one of them
+    // writes its memory, after a shuffle has shown that all have read it.
+    unsafe {
+        let (thread, _) = block.raw_thread();
+        for turn in 0..OWN.div_ceil(THREADS / LANES) {
+            let unit = turn * (THREADS / LANES) + thread / LANES;
+            if unit >= OWN {
+                break;
+            }
+            let (bias, last, companion) = (bias[unit], (*memory)[unit], companion(unit));
+            let of = warp_sum(block, N, |at, sums: [f32; 4]| {
                 let (weights, x) = (weights[unit][at].of, input(at));
                 core::array::from_fn(|gate| multiply_add(weights[gate], x, sums[gate]))
-            })
-        };
-        if thread % LANES == 0 {
-            finish(unit, Gates { of });
+            });
+            let next = last.next(Gates { of } + bias, sigmoid);
+            if thread % LANES == 0 {
+                finish(unit, next.output, companion);
+                (*memory)[unit] = next;
+            }
         }
-        unit += THREADS / LANES;
     }
 }
 
@@ -95,9 +103,13 @@ pub fn step(
     mut out: Shared<f32>,
 ) -> Result<(), Failure> {
     check_grid(cx)?;
-    let mut both = cx.scratch::<f32>(3 * UNITS)?;
-    let (mut outputs, mut terms) =
-        both.split(|both| (both[UNITS..].as_chunks::<2>().0, &both[..UNITS]));
+    // SAFETY: the gathers write all of both before anything is read.
+    let (mut outputs, mut terms) = unsafe {
+        (
+            cx.raw_scratch::<[f32; 2]>(UNITS)?,
+            cx.raw_scratch::<f32>(UNITS)?,
+        )
+    };
     cx.gather(&mut outputs, |block, _, mut shard, mut part| {
         let (shard, part) = (shard.as_mut_ptr(), part.as_mut_ptr().cast::<[f32; 2]>());
         // SAFETY: a unit's memory and its element of the part belong to the thread that finishes
@@ -111,12 +123,14 @@ pub fn step(
                     recurrent[at - INPUTS]
                 }
             };
-            layer(block, &weights.first, input, |unit, gates| {
-                let next = (*shard).first[unit].next(gates + weights.bias[0][unit], sigmoid);
-                part.add(unit)
-                    .write([next.output, (*shard).second[unit].output]);
-                (*shard).first[unit] = next;
-            });
+            layer(
+                block,
+                (&weights.first, &weights.bias[0]),
+                &raw mut (*shard).first,
+                input,
+                |unit| (*shard).second[unit].output,
+                |unit, first, second| part.add(unit).write([first, second]),
+            );
         }
         Ok(())
     })?;
@@ -134,11 +148,14 @@ pub fn step(
                     outputs[at - UNITS][1]
                 }
             };
-            layer(block, &weights.second, input, |unit, gates| {
-                let next = (*shard).second[unit].next(gates + weights.bias[1][unit], sigmoid);
-                part.add(unit).write(next.output * weights.readout[unit]);
-                (*shard).second[unit] = next;
-            });
+            layer(
+                block,
+                (&weights.second, &weights.bias[1]),
+                &raw mut (*shard).second,
+                input,
+                |unit| weights.readout[unit],
+                |unit, output, readout| part.add(unit).write(output * readout),
+            );
             // The last warps have no unit.
             let mut unit = THREADS - 1 - thread;
             while unit < UNITS {

@@ -52,7 +52,7 @@ impl<'a> Quiz<'a> {
     fn time(&self, runtime: &Runtime, timer: &mut Timer, callers: usize) -> Result<()> {
         let search = runtime.client::<Search>()?;
         timer.time_each(0..callers, |_, sampler| {
-            sampler.run(&mut self.through(|query| Ok(search.call(query)?)))
+            sampler.run(&mut self.through(|query| Ok(search.call(&query.into())?)))
         })
     }
 }
@@ -165,18 +165,28 @@ impl Args {
         };
 
         let row = |way: &str| format!("{name}/{way}");
-        let mut cases = vec![Case::new(&row("mailbox"), BYTES, alone).threads(1).at_most(most)];
+        let mut cases = vec![
+            Case::new(&row("mailbox"), BYTES, alone)
+                .threads(1)
+                .at_most(most),
+        ];
         cases.extend(WAYS.map(|(name, way)| {
             Case::baseline(&row(name), BYTES, harness, move |gpu| {
                 let mut kernel = nearest::launched(gpu, way, vectors)?;
                 Ok(quiz.through(move |query| kernel.call(query).map(bytemuck::cast)))
-            }).threads(1)
+            })
+            .threads(1)
         }));
         cases.extend([
-            Case::new(&row("cpu"), BYTES, on_one_core).threads(1).at_most(few),
-            Case::new(&row("mailbox-callers"), BYTES, together).threads(self.callers)
+            Case::new(&row("cpu"), BYTES, on_one_core)
+                .threads(1)
+                .at_most(few),
+            Case::new(&row("mailbox-callers"), BYTES, together)
+                .threads(self.callers)
                 .at_most(most / self.callers as u64),
-            Case::new(&row("mailbox-replacing"), BYTES, beside_a_writer).threads(1).at_most(most),
+            Case::new(&row("mailbox-replacing"), BYTES, beside_a_writer)
+                .threads(1)
+                .at_most(most),
         ]);
         measure(harness, report, cases)
     }

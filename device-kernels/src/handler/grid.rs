@@ -18,6 +18,7 @@ pub struct Grid<'a, P> {
     block: Block<'a, P>,
     /// Read once, so that a handler's check of it spares the divisions by it.
     blocks: u32,
+    rank: u32,
 }
 
 impl<'a, P> Deref for Grid<'a, P> {
@@ -49,18 +50,6 @@ impl<T> Deref for Spread<'_, T> {
     }
 }
 
-/// The ranks that this code stands for: its own on the GPU, and all of them on the CPU.
-#[inline(always)]
-fn my_ranks() -> Range<usize> {
-    // SAFETY: only a running handler gets here.
-    let (rank, ranks) = unsafe { (abi::rank() as usize, abi::ranks() as usize) };
-    if crew::THREADS == 1 {
-        0..ranks
-    } else {
-        rank..rank + 1
-    }
-}
-
 /// Shares `each` bytes from every block, and gives all blocks the same failure if any had one.
 ///
 /// # Safety
@@ -89,10 +78,22 @@ pub(super) fn barrier(fence: bool, mine: Result<(), Failure>) -> Result<(), Fail
 impl<P: Handlers> Grid<'_, P> {
     #[inline(always)]
     pub(super) fn new() -> Self {
+        // SAFETY: a context is made only for a running handler.
+        let (blocks, rank) = unsafe { (abi::ranks(), abi::rank()) };
         Self {
             block: Block::new(0, true),
-            // SAFETY: a context is made only for a running handler.
-            blocks: unsafe { abi::ranks() },
+            blocks,
+            rank,
+        }
+    }
+
+    /// The ranks that this code stands for: its own on the GPU, and all of them on the CPU.
+    #[inline(always)]
+    fn my_ranks(&self) -> Range<usize> {
+        if crew::THREADS == 1 {
+            0..self.blocks()
+        } else {
+            self.rank as usize..self.rank as usize + 1
         }
     }
 
@@ -159,7 +160,7 @@ impl<P: Handlers> Grid<'_, P> {
     ) -> Result<bool, Failure> {
         // SAFETY: the caller's promise.
         unsafe { self.share(all, abi::TO_LEADER, body)? };
-        Ok(my_ranks().start == 0)
+        Ok(self.my_ranks().start == 0)
     }
 
     /// # Safety
@@ -202,7 +203,7 @@ impl<P: Handlers> Grid<'_, P> {
             return Err(Failure::of(status::EXCHANGE_TOO_LARGE, bytes));
         }
         let (first, mut worst) = (all.place.cast::<T>(), 0);
-        for rank in my_ranks() {
+        for rank in self.my_ranks() {
             // SAFETY: the shard and the part are this rank's alone, and `all` stays borrowed.
             let (shard, part) = unsafe {
                 let part = ptr::slice_from_raw_parts_mut(first.add(rank * each), each);
@@ -243,7 +244,7 @@ impl<P: Handlers> Grid<'_, P> {
         };
         // Neither barrier is given a failure, so neither returns one.
         let _ = barrier(true, Ok(()));
-        let mut index = my_ranks().start * crew::THREADS + crew::thread();
+        let mut index = self.my_ranks().start * crew::THREADS + crew::thread();
         while index < len {
             // SAFETY: each element goes to one thread of the grid, and `out` is borrowed in all.
             body(index, unsafe { &mut *first.add(index) });

@@ -29,6 +29,9 @@ pub struct Crew {
     strip: Strip,
     /// Replies shorter than this are tagged, and have at most a cell for each thread.
     quick_below: u32,
+    /// This block's rank, if it is in the grid.
+    #[cfg(target_arch = "nvptx64")]
+    rank: Option<u32>,
 }
 
 impl Crew {
@@ -37,6 +40,8 @@ impl Crew {
         let (ring, longest) = (&desk.plan().replies, crew::THREADS * CELL_BYTES);
         let quick = crew::THREADS > 1 && !ring.geometry.fenced(0);
         Self {
+            #[cfg(target_arch = "nvptx64")]
+            rank: desk.in_grid().then_some(desk.plan().rank),
             strip: ring.strip(crew::thread()),
             quick_below: if quick { longest as u32 + 1 } else { 0 },
         }
@@ -63,9 +68,10 @@ impl Crew {
             }
             // Followers need new parameters even from a request that does not run.
             #[cfg(target_arch = "nvptx64")]
-            let shared = desk.in_grid() && (input.is_some() || job.request.has(Request::PARAMS));
+            let shared =
+                self.rank.is_some() && (input.is_some() || job.request.has(Request::PARAMS));
             #[cfg(target_arch = "nvptx64")]
-            if shared {
+            if shared && self.rank == Some(0) {
                 super::grid::broadcast(desk, job.request, input.is_none());
             }
             if let Some((input, len)) = input
@@ -75,8 +81,11 @@ impl Crew {
                 return wind_down();
             }
             #[cfg(target_arch = "nvptx64")]
-            if shared && !super::grid::join(desk, job.request) {
-                break 0;
+            if shared {
+                super::grid::join(desk, job.request);
+                if self.rank != Some(0) {
+                    break 0;
+                }
             }
             self.answer(desk, job);
             if !window.is_open() {

@@ -156,6 +156,9 @@ impl Job {
     pub const LEAVE: u32 = 16;
     /// The handler panicked on a scout.
     pub const PANICKED: u32 = 32;
+    /// A follower has staged the request in device memory, being too long for the desk.
+    #[cfg(target_arch = "nvptx64")]
+    pub const LONG: u32 = 64;
 
     /// A job that is not about one request.
     #[inline(always)]

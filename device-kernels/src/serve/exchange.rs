@@ -4,11 +4,12 @@
 //! tag never comes round again. All blocks count tags in step. An exchange that goes well runs
 //! straight through inlined code; failures, long waits and large parts are left to [`collect`].
 
+use core::arch::asm;
 use core::hint::cold_path;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::desk::Desk;
-use super::kernel;
+use super::{kernel, services};
 use crate::abi::{EXCHANGE_BYTES, FENCE, TO_LEADER};
 use crate::platform::{self, crew, now_ns, opaque, pipeline, spread};
 use crate::wire::{Cell, Common, Words, acquire, release};
@@ -70,16 +71,35 @@ impl Cells {
         }
     }
 
+    /// Like [`Cell::load`], but only as coherent as the GPU's own blocks need.
     #[inline(always)]
-    fn cell(&self, index: u32) -> &Cell {
-        // SAFETY: callers stay within `Sizes::common_bytes`.
-        unsafe { &*self.first.add(index as usize) }
+    fn read(self, index: u32) -> Words {
+        let (data, tag): (u64, u64);
+        // SAFETY: callers stay within `Sizes::common_bytes`, here and below.
+        unsafe {
+            asm!(
+                "{{ .reg .b128 cell; ld.relaxed.gpu.global.b128 cell, [{}]; mov.b128 {{{}, {}}}, cell; }}",
+                in(reg64) self.first.add(index as usize), out(reg64) data, out(reg64) tag, options(nostack),
+            );
+        }
+        Words([
+            data as u32,
+            (data >> 32) as u32,
+            tag as u32,
+            (tag >> 32) as u32,
+        ])
     }
 
     #[inline(always)]
-    pub fn post(self, index: u32, [a, b]: [u32; 2]) {
-        self.cell(index)
-            .store(Words([a, b, self.tag as u32, (self.tag >> 32) as u32]));
+    pub fn post(self, index: u32, [low, high]: [u32; 2]) {
+        // SAFETY: see `read`.
+        unsafe {
+            asm!(
+                "{{ .reg .b128 cell; mov.b128 cell, {{{}, {}}}; st.relaxed.gpu.global.b128 [{}], cell; }}",
+                in(reg64) u64::from(low) | u64::from(high) << 32, in(reg64) self.tag,
+                in(reg64) self.first.add(index as usize), options(nostack),
+            );
+        }
     }
 
     /// Reads the cell at each of `indices` together, up to `tries` times, until all carry the tag.
@@ -88,7 +108,7 @@ impl Cells {
         loop {
             let (mut cells, mut stale) = ([Words::default(); N], 0);
             for (cell, &index) in cells.iter_mut().zip(&indices) {
-                *cell = self.cell(index).load();
+                *cell = self.read(index);
             }
             for cell in &cells {
                 stale |= tag_of(cell) ^ self.tag;
@@ -232,7 +252,7 @@ unsafe fn collect_or_max(
         let mut missing = false;
         pipeline::<4, Words>(
             count as usize,
-            |index| cells.cell(index as u32).load(),
+            |index| cells.read(index as u32),
             #[inline(always)]
             |index, cell| match tag_of(&cell) ^ tag {
                 // SAFETY: the caller's promise.
@@ -267,13 +287,20 @@ unsafe fn collect_or_max(
     worst
 }
 
+/// This thread's index from the end. Small loops leave the last warps idle, so those reach an
+/// exchange first.
+#[inline(always)]
+fn last_first() -> u32 {
+    THREADS - 1 - crew::thread() as u32
+}
+
 /// Tries for a while to read `count` cells, `DEPTH` in each thread, and tells whether it did.
 ///
 /// # Safety
 /// As for [`collect`].
 #[inline(always)]
 unsafe fn collect_quickly<const DEPTH: usize>(cells: Cells, count: u32, parts: Parts) -> bool {
-    let (thread, mut missing) = (crew::thread() as u32, count > DEPTH as u32 * THREADS);
+    let (thread, mut missing) = (last_first(), count > DEPTH as u32 * THREADS);
     if thread < count {
         // Past the end a thread repeats its first cell, which is cheaper than a branch.
         let mut indices = [thread; DEPTH];
@@ -294,7 +321,7 @@ unsafe fn collect_quickly<const DEPTH: usize>(cells: Cells, count: u32, parts: P
     !crew::any(missing)
 }
 
-/// The `exchange` service, after its first barrier.
+/// The `exchange` service.
 ///
 /// # Safety
 /// As for that service.
@@ -307,11 +334,13 @@ pub unsafe fn exchange(desk: &Desk, parts: Parts, flags: u32, failure: u64) -> u
     } else {
         0
     };
-    let (ours, thread, mut worst) = (cells.skip(rank * each), crew::thread() as u32, failure);
+    let (ours, thread, mut worst) = (cells.skip(rank * each), last_first(), failure);
     let own = Parts {
         first: parts.first.wrapping_add((rank * parts.words) as usize),
         ..parts
     };
+    services::sync(desk);
+    cells.used(desk);
     // SAFETY: the caller's promise; each cell is sent by one thread, and kept by one.
     unsafe {
         // The size of a part is usually a constant, which leaves one arm of each choice.
@@ -332,6 +361,5 @@ pub unsafe fn exchange(desk: &Desk, parts: Parts, flags: u32, failure: u64) -> u
     if flags & FENCE != 0 && listens {
         acquire();
     }
-    cells.used(desk);
     worst
 }

@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::desk::{Desk, Job};
 use super::exchange::{Cells, NEVER, Parts, collect, exchange, over};
 use super::{crew as work, services};
-use crate::abi::{FENCE, TO_LEADER};
+use crate::abi::{FENCE, SMALL_BYTES, TO_LEADER};
 use crate::platform::{self, crew, now_ns, spread};
 use crate::wire::{Head, Request, Words, acquire, release};
 
@@ -92,11 +92,18 @@ fn cells_of(request: Request) -> u32 {
 /// Counts a request as passed on. It takes two tags, so that the exchanges on either side of it use
 /// different areas.
 #[inline(always)]
-fn passed_on(desk: &Desk, cells: Cells, count: u32) {
+fn passed_on(desk: &Desk, cells: Cells) {
+    crew::sync();
     if crew::first() {
         desk.grid_tag.set(cells.tag + 1);
         desk.grid_asked.set(cells.tag + 1);
-        // Polling as much as the last request had saves followers a second trip to memory.
+    }
+}
+
+/// Polling as many cells as the last request had saves followers a second trip to memory.
+#[inline(always)]
+fn expect_again(desk: &Desk, count: u32) {
+    if crew::first() {
         desk.grid_width
             .set(if count <= THREADS { count } else { 1 });
     }
@@ -105,9 +112,6 @@ fn passed_on(desk: &Desk, cells: Cells, count: u32) {
 /// The leader passes on the staged request, padded to what the followers poll.
 #[inline(always)]
 pub fn broadcast(desk: &Desk, request: Request, skip: bool) {
-    if desk.plan().rank != 0 {
-        return;
-    }
     let (cells, count, thread) = (
         Cells::for_request(desk),
         cells_of(request),
@@ -133,19 +137,15 @@ pub fn broadcast(desk: &Desk, request: Request, skip: bool) {
     } else if thread < count.max(desk.grid_width.get()) {
         post(desk.input.ptr().cast(), thread);
     }
+    passed_on(desk, cells);
+    expect_again(desk, count);
     crew::sync();
-    passed_on(desk, cells, count);
-    if skip {
-        crew::sync();
-    }
 }
 
 /// The end of a request. The leader may reply only when every block has read the request, which
 /// any exchange has proved, and when none can touch its buffers.
-///
-/// Returns whether this block is the one to reply.
 #[inline(always)]
-pub fn join(desk: &Desk, request: Request) -> bool {
+pub fn join(desk: &Desk, request: Request) {
     let exchanged = desk.grid_tag.get() != desk.grid_asked.get();
     if !exchanged | request.has(Request::READS | Request::WRITES) {
         let fence = if request.has(Request::WRITES) {
@@ -155,9 +155,7 @@ pub fn join(desk: &Desk, request: Request) -> bool {
         };
         // SAFETY: there are no parts, and every block decides alike.
         unsafe { exchange(desk, Parts::EMPTY, TO_LEADER | fence, 0) };
-        crew::sync();
     }
-    desk.plan().rank == 0
 }
 
 /// Stages the next request in a follower. `None` means that the lease is over.
@@ -168,15 +166,22 @@ fn receive(desk: &Desk) -> Option<Request> {
         desk.grid_width.get(),
         crew::thread() as u32,
     );
+    passed_on(desk, cells);
     let (mut missing, mut is_over) = (thread < width, false);
     loop {
         if missing && let Some([Words([low, high, ..])]) = cells.poll([thread], TRIES) {
             missing = false;
             if thread == 0 {
+                let request = Request(Head { low, high });
+                let flags = if request.0.bytes() > SMALL_BYTES {
+                    Job::LONG
+                } else {
+                    0
+                };
                 desk.job.set(Job {
-                    request: Request(Head { low, high }),
+                    request,
                     seq: 0,
-                    flags: 0,
+                    flags,
                 });
             } else {
                 // SAFETY: staging is longer than any width, and each index belongs to one thread.
@@ -214,7 +219,7 @@ fn receive(desk: &Desk) -> Option<Request> {
             acquire(); // E4
         }
     }
-    passed_on(desk, cells, count);
+    expect_again(desk, count);
     Some(request)
 }
 

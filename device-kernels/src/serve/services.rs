@@ -93,7 +93,6 @@ pub unsafe fn exchange(
     #[cfg(target_arch = "nvptx64")]
     let failure = {
         use super::exchange::{Parts, exchange};
-        sync(_desk);
         let parts = Parts {
             first: _parts.cast(),
             words: _each / 4,

@@ -26,20 +26,23 @@ fn sigmoid(x: f32) -> f32 {
 #[cfg(not(target_arch = "nvptx64"))]
 use super::sigmoid;
 
-/// The sum of `term` over `0..count`, which is a multiple of 32.
+/// `start` and the terms `0..count`, which is a multiple of 32, summed.
 ///
 /// # Safety
 /// A whole warp calls this together.
 #[inline(always)]
 unsafe fn warp_sum<const N: usize>(
     block: &Block<Lstm>,
+    start: [f32; N],
     count: usize,
     add_term: impl Fn(usize, [f32; N]) -> [f32; N],
 ) -> [f32; N] {
     // SAFETY: the index only picks terms.
     let lane = unsafe { block.raw_thread() }.0 % LANES;
-    let mut sums =
-        (0..count / LANES).fold([0.0; N], |sums, turn| add_term(turn * LANES + lane, sums));
+    let mut sums = (0..count / LANES).fold(
+        start.map(|x| if lane == 0 { x } else { 0.0 }),
+        |sums, turn| add_term(turn * LANES + lane, sums),
+    );
     for step in 0..LANES.ilog2() {
         // SAFETY: the caller's promise.
         sums = sums.map(|sum| {
@@ -73,11 +76,11 @@ unsafe fn layer<const N: usize>(
                 break;
             }
             let (bias, last, companion) = (bias[unit], (*memory)[unit], companion(unit));
-            let of = warp_sum(block, N, |at, sums: [f32; 4]| {
+            let of = warp_sum(block, bias.of, N, |at, sums: [f32; 4]| {
                 let (weights, x) = (weights[unit][at].of, input(at));
                 core::array::from_fn(|gate| multiply_add(weights[gate], x, sums[gate]))
             });
-            let next = last.next(Gates { of } + bias, sigmoid);
+            let next = last.next(Gates { of }, sigmoid);
             if thread % LANES == 0 {
                 finish(unit, next.output, companion);
                 (*memory)[unit] = next;
@@ -165,7 +168,7 @@ pub fn step(
             Ok(())
         })?;
         if replies && thread < LANES {
-            let [prediction] = warp_sum(cx, UNITS, |unit, [sum]| [sum + terms[unit]]);
+            let [prediction] = warp_sum(cx, [0.0], UNITS, |unit, [sum]| [sum + terms[unit]]);
             if thread == 0 {
                 out.as_mut_ptr().write(prediction);
             }

@@ -12,6 +12,10 @@ fn echo(cx: &mut Block<Builtin>, input: &[u8], reply: Reply<u8>) -> Result<(), F
     cx.reply_with(reply, input)
 }
 
+fn short_echo(cx: &mut Thread<Builtin>, input: &[u8], reply: Reply<u8>) -> Result<(), Failure> {
+    cx.reply_with(reply, input)
+}
+
 fn mix(_: &mut Thread<Builtin>, input: &u64, output: &mut u64) -> Result<(), Failure> {
     *output = Mix::of(*input);
     Ok(())
@@ -46,6 +50,8 @@ crate::program! {
     thread Ping([u64; 6]) -> [u64; 6] = ping;
     /// Returns its bytes, however many.
     block Echo([u8]) -> [u8] = echo;
+    /// The same on one thread, which is quicker up to 384 bytes.
+    thread ShortEcho([u8]) -> [u8] = short_echo;
     /// Returns [`Mix::of`] its number.
     thread Mix(u64) -> u64 = mix;
     /// Adds to the lane's total, which starts at zero and wraps, and returns the new total.

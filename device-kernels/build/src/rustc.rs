@@ -120,6 +120,8 @@ impl Rustc {
         // This pass copies a barrier or a shuffle into both arms of a branch, where the warp that
         // should meet at it stays split and runs several times slower.
         command.arg("-Zmir-enable-passes=-JumpThreading");
+        // On the GPU a jump through a table costs as much as four comparisons.
+        command.arg("-Cllvm-args=-min-jump-table-entries=16");
         if let Ok(here) = env::current_dir() {
             command.arg(remap(&here, ""));
         }

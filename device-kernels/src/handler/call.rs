@@ -9,6 +9,7 @@ use super::{
 use crate::abi::{self, BufferArg, SMALL_BYTES, outcome, status};
 use crate::message::{Message, zeroed};
 use crate::payload::Payload;
+use crate::wire::BATCH_BYTES;
 
 /// How many threads run a handler, and so how it may write.
 pub trait Width {
@@ -86,6 +87,19 @@ block_widths! {
     GridWide => Grid = Grid::new();
 }
 
+/// What a request's output needs on the handler's own stack.
+#[derive(Default)]
+pub struct Room {
+    len: u32,
+    draft: [u128; BATCH_BYTES / 16],
+}
+
+/// Whether an output of `bytes` is first written to the [`Room`]. The compiler keeps that in
+/// registers, and can tell that it overlaps no input.
+const fn drafted<W: Width>(bytes: Option<usize>) -> bool {
+    matches!(bytes, Some(..=BATCH_BYTES)) && !W::BLOCK
+}
+
 /// An operation's output, as handlers of width `W` get it.
 pub trait Output<W> {
     /// What the handler gets.
@@ -93,20 +107,22 @@ pub trait Output<W> {
 
     /// # Safety
     /// `small` is the `output` of [`abi::Run`], and this is called once for the request.
-    unsafe fn view(small: *mut u8, len: &mut u32) -> Result<Self::View<'_>, Failure>;
+    unsafe fn view(small: *mut u8, room: &mut Room) -> Result<Self::View<'_>, Failure>;
 }
 
 impl<W: Width, T: Message> Output<W> for T {
     type View<'a> = W::Place<'a, T>;
 
     #[inline(always)]
-    unsafe fn view(small: *mut u8, len: &mut u32) -> Result<Self::View<'_>, Failure> {
-        let place = if size_of::<T>() <= SMALL_BYTES {
+    unsafe fn view(small: *mut u8, room: &mut Room) -> Result<Self::View<'_>, Failure> {
+        let place = if drafted::<W>(Some(size_of::<T>())) {
+            room.draft.as_mut_ptr().cast()
+        } else if size_of::<T>() <= SMALL_BYTES {
             on_chip(small)
         } else {
             output(size_of::<T>())?
         };
-        *len = size_of::<T>() as u32;
+        room.len = size_of::<T>() as u32;
         // SAFETY: the memory is this request's output.
         Ok(unsafe { W::place(place.cast(), true) })
     }
@@ -116,9 +132,9 @@ impl<W, T: Message> Output<W> for [T] {
     type View<'a> = Reply<'a, T>;
 
     #[inline(always)]
-    unsafe fn view(_: *mut u8, len: &mut u32) -> Result<Reply<'_, T>, Failure> {
+    unsafe fn view(_: *mut u8, room: &mut Room) -> Result<Reply<'_, T>, Failure> {
         Ok(Reply {
-            len,
+            len: &mut room.len,
             element: PhantomData,
         })
     }
@@ -173,13 +189,13 @@ impl<W: Width, O: Operation> Call<W, O> {
     #[inline(always)]
     pub unsafe fn output<'a>(
         &'a self,
-        len: &'a mut u32,
+        room: &'a mut Room,
     ) -> Result<<O::Output as Output<W>>::View<'a>, Failure>
     where
         O::Output: Output<W>,
     {
         // SAFETY: the caller's promise.
-        unsafe { <O::Output as Output<W>>::view(self.output, len) }
+        unsafe { <O::Output as Output<W>>::view(self.output, room) }
     }
 
     /// # Safety
@@ -200,12 +216,22 @@ impl<W: Width, O: Operation> Call<W, O> {
         // SAFETY: the request owns its buffers until it is answered.
         unsafe { B::view(self.input.cast::<BufferArg>().add(*taken - 1).read()) }
     }
-}
 
-/// What [`abi::Run`] returns for a handler's `result`.
-#[inline(always)]
-pub fn finish(result: Result<(), Failure>, len: u32) -> u64 {
-    result.map_or_else(|failure| failure.0, |()| outcome(status::OK, len))
+    /// What [`abi::Run`] returns for the handler's `result`.
+    #[inline(always)]
+    pub fn finish(&self, result: Result<(), Failure>, room: &Room) -> u64 {
+        if let Err(failure) = result {
+            return failure.0;
+        }
+        if drafted::<W>(O::Output::FIXED) {
+            let to = on_chip(self.output).cast::<u128>();
+            for unit in 0..O::Output::FIXED.unwrap_or(0).div_ceil(16) {
+                // SAFETY: an output has room for a whole draft.
+                unsafe { to.add(unit).write(room.draft[unit]) };
+            }
+        }
+        outcome(status::OK, room.len)
+    }
 }
 
 /// What [`abi::Run`] returns when there is no handler.

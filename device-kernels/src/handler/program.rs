@@ -235,12 +235,12 @@ macro_rules! __program {
     ) => {
         if <$crate::__program!(width $width) as $crate::__private::Width>::BLOCK == $block && $chosen {
             type __Call = $crate::__private::Call<$crate::__program!(width $width), $op>;
-            let (mut written, mut _taken) = (0, 0);
+            let (mut room, mut _taken) = ($crate::__private::Room::default(), 0);
             // SAFETY: here and below, the serve loop made this call for this operation, and each
             // argument is taken once.
             let call = unsafe { __Call::new($input, $len, $output) };
             // SAFETY: see above.
-            let result = match unsafe { (call.context(), call.output(&mut written)) } {
+            let result = match unsafe { (call.context(), call.output(&mut room)) } {
                 (mut context, Ok(output)) => $handler(
                     &mut context,
                     call.input(),
@@ -252,7 +252,7 @@ macro_rules! __program {
                 ),
                 (_, Err(failure)) => Err(failure),
             };
-            return $crate::__private::finish(result, written);
+            return call.finish(result, &room);
         }
     };
 }

@@ -76,8 +76,9 @@ impl<'a, P: Handlers> Thread<'a, P> {
         reply: Reply<'_, T>,
         elements: &[T],
     ) -> Result<(), Failure> {
-        // SAFETY: as in `reply`.
-        unsafe { &mut *reply.reserve(elements.len())? }.copy_from_slice(elements);
+        let to = reply.reserve(elements.len())?.cast();
+        // SAFETY: as in `reply`; a reply is aligned to 16 and ends in a whole cell.
+        unsafe { crate::platform::copy_alone(to, elements.as_ptr().cast(), size_of_val(elements)) };
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! The platform on the host.
 
 use core::cell::Cell;
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::OnceLock;
 use std::time::Instant;
 
@@ -70,8 +71,18 @@ pub unsafe fn aligned(address: *mut u8) -> *mut u8 {
     address
 }
 
+pub unsafe fn copy_alone(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: the caller passes two ranges that are apart.
+    unsafe { to.copy_from_nonoverlapping(from, len) }
+}
+
 pub fn opaque(value: u32) -> u32 {
     value
+}
+
+pub fn compare_exchange(word: &AtomicU32, expected: u32, new: u32) -> bool {
+    word.compare_exchange(expected, new, Relaxed, Relaxed)
+        .is_ok()
 }
 
 pub fn fence_block() {}
@@ -141,8 +152,6 @@ pub mod crew {
 }
 
 pub mod warp {
-    use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-
     /// There are no other threads to swap with.
     pub fn swap(value: u32, _: u32) -> u32 {
         value
@@ -158,9 +167,8 @@ pub mod warp {
         body();
     }
 
-    pub fn compare_exchange(word: &AtomicU32, expected: u32, new: u32) -> u32 {
-        word.compare_exchange(expected, new, Relaxed, Relaxed)
-            .unwrap_or_else(|old| old)
+    pub fn by_first(test: impl FnOnce() -> bool) -> bool {
+        test()
     }
 
     pub struct Each<T>([T; 32]);

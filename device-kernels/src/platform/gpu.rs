@@ -81,6 +81,21 @@ pub fn fence_block() {
     unsafe { asm!("fence.acq_rel.cta;", options(nostack)) };
 }
 
+/// Tells whether `word`, which is in the desk, was `expected` and is now `new`. It acquires within
+/// the block, where Rust's own would do so for the whole system.
+#[inline(always)]
+pub fn compare_exchange(word: &core::sync::atomic::AtomicU32, expected: u32, new: u32) -> bool {
+    let old: u32;
+    // SAFETY: the word is in shared memory.
+    unsafe {
+        asm!(
+            "{{ .reg .u64 at; cvta.to.shared.u64 at, {}; atom.acquire.cta.shared.cas.b32 {}, [at], {}, {}; }}",
+            in(reg64) word.as_ptr(), out(reg32) old, in(reg32) expected, in(reg32) new, options(nostack),
+        );
+    }
+    old == expected
+}
+
 /// Leaves the SM to other warps for a moment.
 #[inline(always)]
 pub fn relax() {
@@ -93,6 +108,49 @@ pub fn relax() {
 pub fn exit() -> ! {
     // SAFETY: the callers have left every barrier that they belong to.
     unsafe { asm!("exit;", options(noreturn)) }
+}
+
+#[allow(improper_ctypes)]
+unsafe extern "C" {
+    #[link_name = "llvm.nvvm.isspacep.shared"]
+    fn is_shared(address: *const u8) -> bool;
+}
+
+/// Copies `len` bytes on one thread, where the compiler would move one byte at a time.
+///
+/// # Safety
+/// The ranges are apart, and `to` is aligned to 16 and has room to the next multiple of 16.
+#[inline(always)]
+pub unsafe fn copy_alone(to: *mut u8, from: *const u8, len: usize) {
+    const STEP: u32 = 8;
+    // SAFETY: the caller's promise. A last, partial cell of shared memory can be read whole.
+    unsafe {
+        if !(is_shared(from) & from.addr().is_multiple_of(16)) {
+            core::hint::cold_path();
+            return to.copy_from_nonoverlapping(from, len);
+        }
+        let (mut to, mut from, mut left) = (to.cast::<u128>(), from.cast::<u128>(), len as i32);
+        while left > 0 {
+            let wanted = |step: usize| step as i32 * 16 < left;
+            let cells: [u128; STEP as usize] = core::array::from_fn(|step| {
+                let (low, high): (u64, u64);
+                asm!(
+                    "{{ .reg .pred on; setp.ne.u32 on, {}, 0; @on ld.v2.u64 {{{}, {}}}, [{}]; }}",
+                    in(reg32) u32::from(wanted(step)), out(reg64) low, out(reg64) high,
+                    in(reg64) from.wrapping_add(step), options(readonly, nostack),
+                );
+                u128::from(low) | u128::from(high) << 64
+            });
+            for (step, cell) in cells.iter().enumerate().filter(|(step, _)| wanted(*step)) {
+                to.add(step).write(*cell);
+            }
+            (to, from) = (
+                to.wrapping_add(STEP as usize),
+                from.wrapping_add(STEP as usize),
+            );
+            left = opaque((left - 16 * STEP as i32) as u32) as i32;
+        }
+    }
 }
 
 /// Shows the compiler that `address` is aligned to 16, so that it uses wide accesses.
@@ -119,11 +177,6 @@ unsafe fn hint(fact: bool) {
 /// It is aligned to 16, and in the desk or the scratch, and so at least 128 bytes into shared memory.
 #[inline(always)]
 pub unsafe fn in_shared(address: *mut u8) -> *mut u8 {
-    #[allow(improper_ctypes)]
-    unsafe extern "C" {
-        #[link_name = "llvm.nvvm.isspacep.shared"]
-        fn is_shared(address: *const u8) -> bool;
-    }
     let before: *mut u8;
     // SAFETY: the caller's promise. LLVM applies the hint only to offsets from the address that it
     // is about, so that is a step back, which is still inside the shared window.
@@ -354,21 +407,11 @@ pub mod warp {
         sync();
     }
 
-    /// One compare-exchange on shared memory for the whole warp, which all get the old value. It
-    /// is predicated, since a branch would cost as much as the exchange.
+    /// Runs `test` on thread 0, and gives all its answer.
     #[inline(always)]
-    pub fn compare_exchange(word: &core::sync::atomic::AtomicU32, expected: u32, new: u32) -> u32 {
-        let old: u32;
-        // SAFETY: the word is in the desk.
-        unsafe {
-            super::asm!(
-                "{{ .reg .pred first; .reg .u64 at; setp.eq.u32 first, {lane}, 0; cvta.to.shared.u64 at, {word}; mov.u32 {old}, 0;",
-                "@first atom.acquire.cta.shared.cas.b32 {old}, [at], {expected}, {new}; }}",
-                lane = in(reg32) lane() as u32, word = in(reg64) word.as_ptr(), expected = in(reg32) expected,
-                new = in(reg32) new, old = out(reg32) old, options(nostack),
-            );
-        }
-        uniform(old)
+    pub fn by_first(test: impl FnOnce() -> bool) -> bool {
+        let refused = super::opaque(lane() as u32) == 0 && !test();
+        Each(refused).all(|_, refused| !refused)
     }
 
     /// One value for each thread of a warp.

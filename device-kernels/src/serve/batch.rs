@@ -69,6 +69,15 @@ impl Window {
     #[inline(always)]
     pub fn next(&mut self, desk: &Desk) -> Next {
         loop {
+            // The host copies requests again once the backlog is gone, and scouts are quicker.
+            if self.at == self.ready
+                && self.at > 0
+                && !desk
+                    .entry_request(self.at as usize - 1)
+                    .has(Request::BACKLOG)
+            {
+                return Next::Done;
+            }
             watch::refresh(desk);
             desk.first_missing.store(u32::MAX, Relaxed);
             desk.first_alone.store(u32::MAX, Relaxed);

@@ -139,7 +139,7 @@ fn prepare(desk: &Desk, job: &mut Job, window: &mut Window) -> Prepared {
             _ => Prepared::Answer,
         };
     }
-    if !window.is_open() && job.request.has(Request::BACKLOG) {
+    if !window.is_open() && (job.request.has(Request::BACKLOG) || job.flags & Job::BEHIND != 0) {
         *window = Window::open(job.seq);
     }
     if window.is_open() {

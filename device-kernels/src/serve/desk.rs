@@ -1,12 +1,14 @@
 //! A block's working memory: shared memory on the GPU, and a heap box on the CPU.
 
 use core::cell::UnsafeCell;
+use core::hint::select_unpredictable;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
+use super::claim::Claim;
 use crate::abi::{PARTIAL_BYTES, SMALL_BYTES};
-use crate::platform::{self, relax, warp};
 use crate::wire::{
-    BATCH_BYTES, Board, Common, Head, Home, Launch, PanicSite, Request, Ring, SEQ_MASK, Words,
+    BATCH_BYTES, Board, CELL_BYTES, COPIES, Common, Head, Home, Launch, NARROW_CELLS, PanicSite,
+    Request, Ring, SEQ_MASK, Words,
 };
 
 /// The most requests that the crew reads at once. The CPU runs a batch one request after another,
@@ -56,83 +58,6 @@ impl<T> Var<T> {
     }
 }
 
-/// The lane's cursor and the right to move it, in one word, so that a request has one executor.
-pub struct Claim(AtomicU32);
-
-impl Claim {
-    const BUSY: u32 = 1;
-    /// The watcher wants the lane, so no new job may start.
-    const WANTED: u32 = 2;
-
-    /// Starts out held.
-    pub fn open(&self, cursor: u32) {
-        self.0.store(cursor << 2 | Self::BUSY, Relaxed);
-    }
-
-    /// The request that is running, or else the next to run.
-    #[inline(always)]
-    pub fn cursor(&self) -> u32 {
-        self.0.load(Relaxed) >> 2
-    }
-
-    /// The cursor, unless a job is running.
-    #[inline(always)]
-    pub fn idle_cursor(&self) -> Option<u32> {
-        let word = warp::uniform(self.0.load(Relaxed));
-        (word & Self::BUSY == 0).then_some(word >> 2)
-    }
-
-    /// A whole warp takes the lane for request `seq`, if that is next. If not, tells whether the
-    /// request before it is running.
-    #[inline(always)]
-    pub fn take(&self, seq: u32) -> Result<(), bool> {
-        let idle = seq << 2;
-        match warp::compare_exchange(&self.0, idle, idle | Self::BUSY) {
-            word if word == idle => Ok(()),
-            word => Err(word == idle.wrapping_sub(4) | Self::BUSY),
-        }
-    }
-
-    /// Like [`Claim::take`], but waits for the request before, until the watcher wants the lane.
-    #[inline(always)]
-    pub fn take_next(&self, seq: u32) -> bool {
-        loop {
-            match self.take(seq) {
-                Err(true) => relax(),
-                result => return result.is_ok(),
-            }
-        }
-    }
-
-    /// Moves the cursor past `served` requests, and keeps the lane.
-    #[inline(always)]
-    pub fn advance(&self, served: u32) {
-        self.0.fetch_add(served << 2, Relaxed);
-    }
-
-    /// Moves the cursor past `served` requests, and frees the lane.
-    #[inline(always)]
-    pub fn release(&self, served: u32) {
-        platform::fence_block();
-        self.0
-            .fetch_add((served << 2).wrapping_sub(Self::BUSY), Relaxed);
-    }
-
-    /// Keeps new jobs from starting, and tells whether the lane is idle.
-    pub fn want(&self) -> bool {
-        self.0.fetch_or(Self::WANTED, Relaxed) & Self::BUSY == 0
-    }
-
-    pub fn let_go(&self) {
-        self.0.fetch_and(!Self::WANTED, Relaxed);
-    }
-
-    #[inline(always)]
-    pub fn wanted(&self) -> bool {
-        self.0.load(Relaxed) & Self::WANTED != 0
-    }
-}
-
 /// What the crew is to do.
 #[derive(Clone, Copy)]
 #[repr(C, align(16))]
@@ -156,9 +81,11 @@ impl Job {
     pub const LEAVE: u32 = 16;
     /// The handler panicked on a scout.
     pub const PANICKED: u32 = 32;
+    /// The scouts have missed a request, so the ring is worth reading in bulk.
+    pub const BEHIND: u32 = 64;
     /// A follower has staged the request in device memory, being too long for the desk.
     #[cfg(target_arch = "nvptx64")]
-    pub const LONG: u32 = 64;
+    pub const LONG: u32 = 128;
 
     /// A job that is not about one request.
     #[inline(always)]
@@ -191,6 +118,13 @@ impl Job {
     }
 }
 
+/// Where a scout runs a request.
+#[repr(C)]
+pub struct Bench {
+    pub input: Var<[Words; NARROW_CELLS * CELL_BYTES / 16]>,
+    pub outcome: AtomicU64,
+}
+
 /// What stays the same for a whole lease.
 #[derive(Clone, Copy)]
 pub struct Plan {
@@ -200,6 +134,9 @@ pub struct Plan {
     pub board: *const Board,
     /// This block's device memory.
     pub memory: *mut u8,
+    /// Its areas for messages that are too long for shared memory.
+    pub large_input: *mut u8,
+    pub large_output: *mut u8,
     /// The device memory of the block that polls this lane.
     pub home: *const Home,
     pub lane: u32,
@@ -213,7 +150,7 @@ pub struct Plan {
     pub deadline: u64,
 }
 
-/// Any bytes are a valid desk, and `lease::begin` sets every field that is read before written.
+/// Any bytes are a valid desk, and the start of a lease sets every field that is read before written.
 #[repr(C, align(128))]
 pub struct Desk {
     pub job: Var<Job>,
@@ -262,6 +199,7 @@ pub struct Desk {
     pub results: [Var<Head>; WINDOW],
     /// For each running request: marks the cancellation after which it was last found wanted.
     pub cleared: [Var<u32>; WINDOW],
+    benches: [Bench; COPIES],
     pub input: Var<[Words; SMALL_BYTES / 16 + 1]>,
     pub window: Var<[Words; WINDOW * ENTRY_CELLS]>,
     pub output: Var<[Words; STAGE_CELLS]>,
@@ -296,29 +234,32 @@ impl Desk {
     #[cfg(target_arch = "nvptx64")]
     #[inline(always)]
     pub fn in_grid(&self) -> bool {
-        platform::has_grid() && self.plan().in_grid != 0
+        crate::platform::has_grid() && self.plan().in_grid != 0
+    }
+
+    #[inline(always)]
+    pub fn bench(&self, scout: usize) -> &Bench {
+        &self.benches[scout.min(COPIES - 1)]
     }
 
     /// Where a request of `len` bytes is staged.
     #[inline(always)]
     pub fn input_for(&self, len: usize) -> *mut u8 {
-        let plan = self.plan();
-        if len <= SMALL_BYTES {
-            self.input.ptr().cast()
-        } else {
-            plan.memory.wrapping_add(plan.launch.sizes.input_at())
-        }
+        select_unpredictable(
+            len <= SMALL_BYTES,
+            self.input.ptr().cast(),
+            self.plan().large_input,
+        )
     }
 
     /// Where a reply of `len` bytes is staged.
     #[inline(always)]
     pub fn output_for(&self, len: usize) -> *mut u8 {
-        let plan = self.plan();
-        if len <= SMALL_BYTES {
-            self.output.ptr().cast()
-        } else {
-            plan.memory.wrapping_add(plan.launch.sizes.output_at())
-        }
+        select_unpredictable(
+            len <= SMALL_BYTES,
+            self.output.ptr().cast(),
+            self.plan().large_output,
+        )
     }
 
     /// Where the request of a window entry is staged.

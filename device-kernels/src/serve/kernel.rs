@@ -128,7 +128,7 @@ fn set_rate(desk: &Desk, read_cycles: u32) {
     } else {
         read_cycles
     };
-    let period = read * desk.plan().launch.tune[0] / 100;
+    let period = read + read / 8;
     desk.rate.store(u32::MAX / period.max(1), Relaxed);
 }
 
@@ -171,7 +171,7 @@ fn poll(desk: &Desk, index: usize, copies: u32) {
             await_turn(rate, narrow_share);
             scout.look::<1>(desk, width);
         } else if index < WIDE_COPIES {
-            await_turn(rate / 100 * desk.plan().launch.tune[1], wide_share);
+            await_turn(rate - rate / 16, wide_share);
             scout.look::<{ COPY_CELLS / 32 }>(desk, width);
         } else {
             platform::relax();

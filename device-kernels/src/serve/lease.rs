@@ -43,6 +43,8 @@ pub unsafe fn furnish(desk: &Desk, launch: &Launch, block: u32) {
         replies: ring(launch.replies),
         board: (launch.boards as *const Board).wrapping_add(lane as usize),
         memory: launch.home(block),
+        large_input: launch.home(block).wrapping_add(launch.sizes.input_at()),
+        large_output: launch.home(block).wrapping_add(launch.sizes.output_at()),
         home: launch.home(lane).cast(),
         lane,
         rank: block - lane,

@@ -8,6 +8,7 @@
 //! On the GPU the roles are warps (`kernel`); on the CPU one thread takes them in turn (`host`).
 
 mod batch;
+mod claim;
 mod crew;
 mod desk;
 #[cfg(target_arch = "nvptx64")]

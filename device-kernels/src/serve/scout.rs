@@ -5,8 +5,9 @@
 //! that ends in one vote, and a scout runs a small `thread` request itself.
 
 use core::hint::cold_path;
+use core::sync::atomic::Ordering::Relaxed;
 
-use super::desk::{Desk, Job};
+use super::desk::{Bench, Desk, Job};
 use super::transfer::{follow_width, put_cell, stage};
 use crate::abi::status;
 use crate::platform::warp::{self, Each};
@@ -19,6 +20,11 @@ use crate::wire::{
 /// How far past the cursor a request may be when the read that finds it starts. With the host's
 /// wiping of the copies, this keeps a 15-bit tag from ever naming two requests (E2).
 const REACH: u32 = 64;
+
+/// In place of an outcome: the scout did not get the lane.
+const NOT_RUN: u64 = u64::MAX;
+/// In place of an outcome: the handler has not returned.
+const RUNNING: u64 = u64::MAX - 1;
 
 /// What a poller's turn came to.
 #[derive(Clone, Copy, PartialEq)]
@@ -71,11 +77,40 @@ impl<const ROWS: usize> Sight<ROWS> {
         }
     }
 
+    /// The tag words of the head.
+    #[inline(always)]
+    fn tags(&self) -> [u32; HEAD_CELLS] {
+        let tag = |cell| self.cells.word(cell, |rows| rows[0].tag());
+        [tag(0), tag(1), tag(2), tag(3)]
+    }
+
+    /// Whether every cell that was read belongs to request `seq` (E1). What they should hold is
+    /// worked out while the read is on its way, so this is quicker than [`Sight::request`].
+    #[inline(always)]
+    fn all_of(&self, seq: u32) -> bool {
+        self.cells.all(|thread, rows| {
+            let differences = rows.iter().enumerate().map(|(row, cell)| {
+                let index = (row * 32 + thread) as u32;
+                let (tag, mask) = if index < HEAD_CELLS as u32 {
+                    (head_tag(seq), 0xffff)
+                } else {
+                    (tail_tag(seq), u32::MAX)
+                };
+                (cell.tag() ^ tag)
+                    & platform::opaque(if index * (CELL_BYTES as u32) < self.reach {
+                        mask
+                    } else {
+                        0
+                    })
+            });
+            differences.fold(0, |all, difference| all | difference) == 0
+        })
+    }
+
     /// The request in the cells, unless they are stale or half written.
     #[inline(always)]
     pub fn request(&self) -> Option<Sighting> {
-        let tag = |cell| self.cells.word(cell, |rows| rows[0].tag());
-        let tags = [tag(0), tag(1), tag(2), tag(3)];
+        let tags = self.tags();
         let (lead, head) = (Head::lead(tags[0], self.cursor), Head::unpack(tags));
         let seq = (self.cursor + lead) & SEQ_MASK;
         let whole = head.within(self.reach);
@@ -100,54 +135,54 @@ impl<const ROWS: usize> Sight<ROWS> {
         })
     }
 
-    /// Takes the lane for the request and stages it, unless another warp was first. With
-    /// `patient` it also waits for the request before.
     #[inline(always)]
-    pub fn take(&self, desk: &Desk, sighting: Sighting, patient: bool) -> Option<Job> {
+    fn stage_at(&self, message: *mut u8) {
+        self.cells.visit(|thread, rows| {
+            for (row, cell) in rows.iter().enumerate() {
+                // SAFETY: callers pass an area of their own that is wider than what was read.
+                unsafe { stage(message, row * 32 + thread, *cell) };
+            }
+        });
+    }
+
+    /// Takes the lane and hands the request to the crew, unless another warp was first. With
+    /// `patient` it waits for the requests before it.
+    #[inline(always)]
+    pub fn post(&self, desk: &Desk, sighting: Sighting, flags: u32, patient: bool) -> Turn {
         let Sighting {
             seq,
             request,
             whole,
         } = sighting;
         let mut suspect = desk.maybe_cancelled(seq);
-        if let Err(behind) = desk.claim.take(seq) {
+        if !desk.claim.take(seq) {
             cold_path();
-            if !(behind && patient && desk.claim.take_next(seq)) {
-                return None;
+            if !(patient && desk.claim.take_in_turn(seq, REACH)) {
+                return Turn::Nothing;
             }
             suspect = desk.maybe_cancelled(seq);
         }
-        self.cells.visit(|thread, rows| {
-            for (row, cell) in rows.iter().enumerate() {
-                // SAFETY: the claim gives this warp the staging area, which is wider than a copy.
-                unsafe { stage(desk.input.ptr().cast(), row * 32 + thread, *cell) };
-            }
-        });
-        let flags = u32::from(!whole) * Job::PARTIAL + u32::from(suspect) * Job::SUSPECT;
-        let job = Job {
+        self.stage_at(desk.input.ptr().cast());
+        let flags =
+            flags | (u32::from(!whole) * Job::PARTIAL) | (u32::from(suspect) * Job::SUSPECT);
+        // Every thread writes the same value, which is quicker than choosing one.
+        desk.job.set(Job {
             request,
             seq,
             flags,
-        };
-        // Every thread writes the same value, which is quicker than choosing one.
-        desk.job.set(job);
-        Some(job)
+        });
+        if request.has(Request::FENCED | Request::READS) {
+            acquire(); // E3, E4
+        }
+        crew::wake();
+        Turn::Posted
     }
-}
-
-/// Wakes the crew for the job that this warp has taken.
-#[inline(always)]
-pub fn post(job: Job) -> Turn {
-    if job.request.has(Request::FENCED | Request::READS) {
-        acquire(); // E3, E4
-    }
-    crew::wake();
-    Turn::Posted
 }
 
 /// A warp that reads one timed copy.
 pub struct Scout<'a> {
     copy: &'a [Cell],
+    bench: &'a Bench,
     /// Where each thread's cell of a reply goes.
     strips: Each<Strip>,
 }
@@ -158,6 +193,7 @@ impl<'a> Scout<'a> {
         let plan = desk.plan();
         Self {
             copy: plan.requests.copy(index),
+            bench: desk.bench(index),
             strips: Each::new(|thread| plan.replies.strip(thread)),
         }
     }
@@ -165,50 +201,94 @@ impl<'a> Scout<'a> {
     /// Reads `width` cells of the copy, and acts on them.
     #[inline(always)]
     pub fn look<const ROWS: usize>(&self, desk: &Desk, width: u32) -> Turn {
-        let sight = Sight::<ROWS>::read(self.copy, width, desk.claim.cursor());
-        let Some(job) = sight
-            .request()
-            .and_then(|sighting| sight.take(desk, sighting, true))
-        else {
-            return Turn::Nothing;
-        };
-        let slow = Request::BLOCK | Request::READS | Request::PARAMS | Request::BACKLOG;
-        if ROWS == 1 && job.request.0.low & slow | job.flags == 0 {
-            self.serve(desk, job)
-        } else {
-            post(job)
+        let (cursor, busy) = desk.claim.peek();
+        let sight = Sight::<ROWS>::read(self.copy, width, cursor);
+        let expected = (cursor + u32::from(busy)) & SEQ_MASK;
+        // A cancellation that comes during the read is too late, as one just after it would be.
+        let doubtful = desk.maybe_cancelled(expected);
+        let small_below = platform::opaque(if doubtful { 0 } else { sight.reach + 1 });
+        if ROWS == 1 {
+            sight.stage_at(self.bench.input.ptr().cast());
+            warp::sync();
         }
+        let (request, seq) = (Request(Head::unpack(sight.tags())), expected);
+        if !sight.all_of(expected) {
+            cold_path();
+            match sight.request() {
+                Some(sighting) if sighting.seq == expected => {}
+                Some(sighting) => return sight.post(desk, sighting, 0, true),
+                None => return Turn::Nothing,
+            }
+        }
+        if ROWS == 1
+            && request.is_plain_below(small_below)
+            && let Some(turn) = self.serve(
+                desk,
+                Job {
+                    request,
+                    seq,
+                    flags: 0,
+                },
+            )
+        {
+            return turn;
+        }
+        sight.post(
+            desk,
+            Sighting {
+                seq,
+                request,
+                whole: request.0.within(sight.reach),
+            },
+            0,
+            true,
+        )
     }
 
+    /// Runs the staged request and answers it, unless the lane is not free for it.
     #[inline(always)]
-    fn serve(&self, desk: &Desk, job: Job) -> Turn {
-        let (input, output) = (desk.input.ptr().cast(), desk.output.ptr().cast::<u8>());
+    fn serve(&self, desk: &Desk, job: Job) -> Option<Turn> {
+        let (input, output) = (
+            self.bench.input.ptr().cast(),
+            desk.output.ptr().cast::<u8>(),
+        );
         let (op, len) = (job.request.op(), job.request.0.bytes() as u32);
-        warp::sync();
-        // SAFETY: the request is staged whole, and the host has checked it against the manifest.
         warp::first(|| {
-            desk.outcome
-                .set(unsafe { platform::run_express(op, input, len, output) })
+            let mut outcome = NOT_RUN;
+            self.bench.outcome.store(RUNNING, Relaxed);
+            if desk.claim.take_alone(job.seq) {
+                desk.job.set(job);
+                // SAFETY: the request is staged whole, and the host has checked it against the
+                // manifest.
+                outcome = unsafe { platform::run_express(op, input, len, output) };
+            }
+            self.bench.outcome.store(outcome, Relaxed);
         });
-        let outcome = desk.outcome.get();
-        // SAFETY: the staging area holds more than a warp's cells.
-        let payloads = Each::new(|thread| unsafe { output.cast::<[u32; 3]>().add(thread).read() });
+        let mut outcome = self.bench.outcome.load(Relaxed);
+        // SAFETY: the staging area holds more than a warp's cells. Another warp may be writing it
+        // only if this one has not run the request, and then the words are not used.
+        let payloads = Each::new(|thread| {
+            [0, 1, 2]
+                .map(|word| unsafe { output.cast::<u32>().add(thread * 3 + word).read_volatile() })
+        });
         // Success is status zero, so this also catches every failure.
         if outcome > (NARROW_CELLS * CELL_BYTES) as u64 {
             cold_path();
-            return hand_over(desk, job, (outcome >> 32) as u32 == status::PANICKED);
+            // The GPU's compiler lets a warp go on without a thread that is bound to exit, as one
+            // that has panicked is.
+            while outcome == RUNNING {
+                platform::relax();
+                outcome = self.bench.outcome.load(Relaxed);
+            }
+            platform::fence_block();
+            return (outcome != NOT_RUN).then(|| hand_over(desk, job, outcome));
         }
         let reply = Reply::new(status::OK, 0, outcome as usize, false);
         payloads.visit_with(&self.strips, |thread, payload, strip| {
+            let (cell, tag) = (strip.at(job.request.slot()), reply.0.tag(job.seq, thread));
             if reply.0.has_cell(thread) {
                 // SAFETY: the cell is the reply's, and the request names a slot of this ring.
-                unsafe {
-                    put_cell(
-                        strip.at(job.request.slot()),
-                        *payload,
-                        reply.0.tag(job.seq, thread),
-                    )
-                };
+                unsafe { put_cell(cell, *payload, tag) };
             }
         });
         warp::sync();
@@ -216,13 +296,15 @@ impl<'a> Scout<'a> {
             follow_width(desk, job.request);
             desk.claim.release(1);
         });
-        Turn::Served
+        Some(Turn::Served)
     }
 }
 
 /// Leaves a reply that a warp cannot write to the crew.
 #[inline(always)]
-fn hand_over(desk: &Desk, job: Job, panicked: bool) -> Turn {
+fn hand_over(desk: &Desk, job: Job, outcome: u64) -> Turn {
+    let panicked = (outcome >> 32) as u32 == status::PANICKED;
+    desk.outcome.set(outcome);
     desk.job.set(Job {
         flags: if panicked { Job::PANICKED } else { Job::RAN },
         ..job

@@ -45,11 +45,8 @@ pub fn partials(desk: &Desk) -> *mut u8 {
 
 #[inline(always)]
 pub fn output(desk: &Desk, len: u32) -> *mut u8 {
-    if len > desk.plan().launch.sizes.reply {
-        core::ptr::null_mut()
-    } else {
-        desk.output_for(len as usize)
-    }
+    let fits = len <= desk.plan().launch.sizes.reply;
+    core::hint::select_unpredictable(fits, desk.output_for(len as usize), core::ptr::null_mut())
 }
 
 #[inline(always)]
@@ -236,9 +233,11 @@ pub unsafe fn panic(desk: &Desk, file: *const u8, len: u32, line: u32) {
     {
         // A scout's other threads find the outcome, and call the crew.
         if platform::polls() {
-            desk.outcome
-                .set(crate::abi::outcome(status::PANICKED, line));
+            let bench = desk.bench(crew::thread() / 32 - 1);
             platform::fence_block();
+            bench
+                .outcome
+                .store(crate::abi::outcome(status::PANICKED, line), Relaxed);
             platform::exit();
         }
         crew::any(true);

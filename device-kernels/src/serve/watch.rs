@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::desk::{Desk, Job};
 use super::roll::Roll;
-use super::scout::{Sight, Turn, post};
+use super::scout::{Sight, Turn};
 use crate::platform::{crew, now_ns, warp};
 use crate::wire::{CELL_BYTES, COPY_CELLS, HEAD_CELLS, Request};
 
@@ -91,9 +91,7 @@ impl Watcher {
         if copied && core::mem::replace(&mut self.passed_over, sighting.seq) != sighting.seq {
             return Turn::Nothing;
         }
-        sight
-            .take(desk, sighting, false)
-            .map_or(Turn::Nothing, post)
+        sight.post(desk, sighting, u32::from(copied) * Job::BEHIND, false)
     }
 }
 

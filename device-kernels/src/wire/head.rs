@@ -141,6 +141,12 @@ impl Request {
         self.0.low & flags != 0
     }
 
+    /// Whether it is for one thread, has nothing but a tagged message, and that is below `bytes`.
+    #[inline(always)]
+    pub const fn is_plain_below(self, bytes: u32) -> bool {
+        self.0.low & !Self::BATCH < bytes
+    }
+
     /// The operation's number.
     #[inline(always)]
     pub const fn op(self) -> u32 {

@@ -149,8 +149,6 @@ pub struct Launch {
     pub lease: u32,
     /// The sequence number of each lane's first request.
     pub first_seq: u32,
-    /// TUNE
-    pub tune: [u32; 3],
 }
 
 impl Launch {

@@ -4,8 +4,8 @@ mod baselines;
 mod commands;
 mod flags;
 mod pictures;
-mod transfers;
 mod sharing;
+mod transfers;
 
 use std::env;
 use std::process::{Command, Output};

@@ -101,8 +101,6 @@ fn plan(settings: &Settings, manifest: &Manifest) -> Result<Launch> {
         );
         return Err(Error::new(ErrorKind::InvalidSetting, message));
     }
-    let tune = std::env::var("WARPMAIL_TUNE").unwrap_or_default();
-    let tune: Vec<u32> = tune.split(',').filter_map(|x| x.parse().ok()).collect();
     let lanes = settings.all_lanes();
     Ok(Launch {
         requests: 0,
@@ -123,17 +121,9 @@ fn plan(settings: &Settings, manifest: &Manifest) -> Result<Launch> {
         sizes,
         lanes: lanes as u32,
         grid_blocks: settings.grid_blocks as u32,
-        copies: tune
-            .get(3)
-            .copied()
-            .unwrap_or((COPY_BUDGET / lanes).min(COPIES) as u32),
+        copies: (COPY_BUDGET / lanes).min(COPIES) as u32,
         lease: settings.first_lease,
         first_seq: settings.first_seq as u32,
-        tune: [
-            tune.first().copied().unwrap_or(105),
-            tune.get(1).copied().unwrap_or(75),
-            tune.get(2).copied().unwrap_or(0),
-        ],
     })
 }
 

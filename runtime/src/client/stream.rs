@@ -95,22 +95,23 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Stream<O, 
         if route != channel.route && channel.mailbox.lanes[self.lane].taken.load(Relaxed) {
             return false;
         }
+        let mut places = [Place::default(); BURST];
         let push = |turn: &mut Turn| {
-            let before = in_flight.len();
-            for bytes in &inputs[..count] {
-                // A length that the compiler knows makes the packing a few moves.
-                let bytes = &bytes[..O::Input::FIXED.unwrap_or(bytes.len())];
-                // SAFETY: that is the operation's input, it fits, and there are no buffers.
-                let Some(place) = (unsafe { turn.push(channel.envelope, &[], bytes, true) }) else {
-                    break;
-                };
-                in_flight.push_back(place);
-            }
-            Some(in_flight.len() - before).filter(|sent| *sent > 0)
+            // SAFETY: those are the operation's inputs, they fit, and there are no buffers.
+            let sent = unsafe {
+                turn.push_all(
+                    channel.envelope,
+                    &inputs[..count],
+                    O::Input::FIXED,
+                    &mut places,
+                )
+            };
+            (sent > 0).then_some(sent)
         };
         let Ok((lane, sent)) = channel.mailbox.offer(route, push) else {
             return false;
         };
+        in_flight.extend(&places[..sent]);
         self.lane = lane;
         if channel.lifetime.is_some() {
             for place in self.in_flight.iter().rev().take(sent) {

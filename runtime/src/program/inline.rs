@@ -3,9 +3,14 @@
 //! A call costs a lone warp about a hundred cycles. A body can stand in for it because braces
 //! scope registers and labels. Whatever is not understood stays a call, which is only slower.
 
+/// Longer bodies stay calls. They gain little, and the compiler's time grows faster than their size.
+const LONGEST_BODY: usize = 48 * 1024;
+
 /// Replaces the calls of `called` with the body of `function`. Line numbers stay as they were.
 pub fn inline(module: &str, called: &str, function: &str) -> String {
-    let body = body_of(module, function).and_then(|body| as_block(body, function));
+    let body = body_of(module, function)
+        .filter(|body| body.len() <= LONGEST_BODY)
+        .and_then(|body| as_block(body, function));
     let (mut out, mut rest) = (String::new(), module);
     while let Some(start) = rest.find("{ // callseq")
         && let Some(len) = rest[start..].find("} // callseq")
@@ -92,8 +97,6 @@ fn as_block(body: &str, name: &str) -> Option<String> {
             access(line, "st.param.").map(|(bits, from, _)| widen(bits, "%wm_out", from))
         } else if line.starts_with(".loc") && !line.starts_with(".local") {
             Some(String::new())
-        } else if line.contains('"') && !line.starts_with(".pragma") {
-            None
         } else {
             Some(
                 line.strip_suffix("ret;")

@@ -13,7 +13,7 @@ const HEADER_END: &str = ".address_size 64";
 const EXPORTS: [&str; 4] = ["run_thread", "run_block", "init", "describe"];
 /// What is inlined, as the name that is called and the function behind it. The program's own come
 /// last, so that they bring their inlined services with them.
-const INLINED: [(&str, &str); 13] = [
+const INLINED: [(&str, &str); 12] = [
     ("warpmail_state", "warpmail_state"),
     ("warpmail_params", "warpmail_params"),
     ("warpmail_scratch", "warpmail_scratch"),
@@ -24,7 +24,6 @@ const INLINED: [(&str, &str); 13] = [
     ("warpmail_rank", "warpmail_rank"),
     ("warpmail_ranks", "warpmail_ranks"),
     ("warpmail_sync", "warpmail_sync"),
-    ("warpmail_exchange", "warpmail_exchange"),
     ("warpmail_express", "warpmail_v1_run_thread"),
     ("warpmail_v1_run_block", "warpmail_v1_run_block"),
 ];

@@ -2,15 +2,44 @@
 
 use warpmail_device::wire::{CELL_BYTES, Cell, HEAD_BYTES, HEAD_CELLS, Head, Words, tail_tag};
 
+/// A cell from the first 12 of 16 bytes. One vector operation, where four words would each go
+/// through the stack and stall the load that joins them.
 #[inline(always)]
-fn cell(payload: [u8; CELL_BYTES], tag: u32) -> Words {
-    let [a, b, c] = bytemuck::cast(payload);
-    Words([a, b, c, tag])
+fn cell(words: [u32; 4], tag: u32) -> Words {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has SSE2.
+    unsafe {
+        use std::arch::x86_64::{_mm_and_si128, _mm_or_si128, _mm_set_epi32};
+        let payload = _mm_and_si128(bytemuck::cast(words), _mm_set_epi32(0, -1, -1, -1));
+        Words(bytemuck::cast(_mm_or_si128(
+            payload,
+            _mm_set_epi32(tag as i32, 0, 0, 0),
+        )))
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    Words([words[0], words[1], words[2], tag])
+}
+
+/// The four cells of a line, from 48 bytes.
+#[inline(always)]
+fn pack_line(bytes: [u8; HEAD_BYTES], tag: impl Fn(usize) -> u32) -> [Words; HEAD_CELLS] {
+    let [a, b, c]: [[u32; 4]; 3] = bytemuck::cast(bytes);
+    [
+        cell(a, tag(0)),
+        cell([a[3], b[0], b[1], b[2]], tag(1)),
+        cell([b[2], b[3], c[0], c[1]], tag(2)),
+        cell([c[1], c[2], c[3], c[3]], tag(3)),
+    ]
 }
 
 #[inline(always)]
-fn payload(Words([a, b, c, _]): Words) -> [u8; CELL_BYTES] {
-    bytemuck::cast([a, b, c])
+fn unpack_line(line: &[Words; HEAD_CELLS]) -> [u8; HEAD_BYTES] {
+    let [a, b, c, d] = line.map(|cell| cell.0);
+    bytemuck::cast([
+        [a[0], a[1], a[2], b[0]],
+        [b[1], b[2], c[0], c[1]],
+        [c[2], d[0], d[1], d[2]],
+    ])
 }
 
 #[inline(always)]
@@ -25,14 +54,13 @@ fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
 /// The head of message `seq`, with as much of `bytes` as fits.
 #[inline(always)]
 pub fn pack_head(head: Head, seq: u32, bytes: &[u8]) -> [Words; HEAD_CELLS] {
-    let parts: [[u8; CELL_BYTES]; HEAD_CELLS] = bytemuck::cast(padded::<HEAD_BYTES>(bytes));
-    std::array::from_fn(|index| cell(parts[index], head.tag(seq, index)))
+    pack_line(padded(bytes), |index| head.tag(seq, index))
 }
 
 /// Fills as much of `out` as a head holds.
 #[inline(always)]
 pub fn unpack_head(head: &[Words; HEAD_CELLS], out: &mut [u8]) {
-    let bytes: [u8; HEAD_BYTES] = bytemuck::cast(head.map(payload));
+    let bytes = unpack_line(head);
     match out.first_chunk_mut() {
         Some(start) => *start = bytes,
         None => out.copy_from_slice(&bytes[..out.len()]),
@@ -49,12 +77,13 @@ pub fn store_head(to: &[Cell], head: &[Words; HEAD_CELLS]) {
 /// Writes `bytes`, which follow the head of message `seq`.
 #[inline]
 pub fn store_tail(to: &[Cell], seq: u32, bytes: &[u8]) {
-    let (whole, rest) = bytes.as_chunks();
-    to.iter()
-        .zip(whole)
-        .for_each(|(to, payload)| to.store(cell(*payload, tail_tag(seq))));
+    let (lines, rest) = bytes.as_chunks();
+    let (whole, last) = to[..bytes.len().div_ceil(CELL_BYTES)].split_at(lines.len() * HEAD_CELLS);
+    for (bytes, line) in lines.iter().zip(whole.as_chunks::<HEAD_CELLS>().0) {
+        store_head(line, &pack_line(*bytes, |_| tail_tag(seq)));
+    }
     if !rest.is_empty() {
-        to[whole.len()].store(cell(padded(rest), tail_tag(seq)));
+        store_head(last, &pack_line(padded(rest), |_| tail_tag(seq)));
     }
 }
 
@@ -62,24 +91,35 @@ pub fn store_tail(to: &[Cell], seq: u32, bytes: &[u8]) {
 #[inline]
 pub fn load_tail(from: &[Cell], seq: u32, out: &mut [u8]) -> bool {
     let from = &from[..out.len().div_ceil(CELL_BYTES)];
-    // The device writes in order, roughly, and reading a line too early means reading it twice.
-    let Some(last) = from
-        .last()
-        .map(Cell::load)
-        .filter(|last| last.tag() == tail_tag(seq))
-    else {
-        return from.is_empty();
-    };
-    from.iter().step_by(4).for_each(prefetch);
-    let (whole, rest) = out.as_chunks_mut();
-    rest.copy_from_slice(&payload(last)[..rest.len()]);
-    let mut stale = 0;
-    for (out, cell) in whole.iter_mut().zip(from) {
-        let value = cell.load();
-        stale |= value.tag() ^ tail_tag(seq); // E1
-        *out = payload(value);
+    from.iter().step_by(HEAD_CELLS).for_each(prefetch);
+    let ((lines, rest), (whole, _)) = (out.as_chunks_mut(), from.as_chunks::<HEAD_CELLS>());
+    let sound = |cells: &[Words]| {
+        cells
+            .iter()
+            .fold(0, |stale, cell| stale | (cell.tag() ^ tail_tag(seq)))
+            == 0
+    }; // E1
+    let last = &from[lines.len() * HEAD_CELLS..];
+    for (out, line) in lines.iter_mut().zip(whole) {
+        let line = line.each_ref().map(Cell::load);
+        if !sound(&line) {
+            return false;
+        }
+        *out = unpack_line(&line);
     }
-    stale == 0
+    let line = std::array::from_fn(|index| last.get(index).map_or_else(Words::default, Cell::load));
+    unpack_head(&line, rest);
+    sound(&line[..last.len()])
+}
+
+/// Moves the cell's line from this core to the shared cache, where the device reads it sooner.
+#[inline(always)]
+pub fn demote(_cell: &Cell) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it is only a hint, and a no-op on processors that lack it.
+    unsafe {
+        std::arch::asm!("cldemote [{}]", in(reg) _cell, options(nostack, readonly, preserves_flags));
+    }
 }
 
 pub fn wipe(cells: &[Cell]) {

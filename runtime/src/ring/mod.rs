@@ -43,6 +43,7 @@ pub struct Parts {
 pub struct Lane {
     parts: Parts,
     slots: Box<[slot::Slot]>,
+    guests: Box<[slot::Guest]>,
     /// The slot of each recent request, at its sequence number.
     order: Box<[AtomicU32]>,
     producer: CachePadded<Producer>,
@@ -81,6 +82,7 @@ impl Lane {
         let writer = UnsafeCell::new(send::Writer::default());
         let lane = Self {
             slots: (0..slots).map(|_| slot::Slot::new(first)).collect(),
+            guests: (0..slots).map(|_| slot::Guest::default()).collect(),
             order: (0..slots).map(|_| AtomicU32::new(0)).collect(),
             producer: CachePadded::new(Producer {
                 tail: AtomicU64::new(first << send::FLAG_BITS),

@@ -12,7 +12,7 @@ use warpmail_device::wire::{
     WIDE_COPIES, release,
 };
 
-use super::cells::{pack_head, prefetch_to_write, store_head, store_tail, wipe};
+use super::cells::{demote, pack_head, prefetch_to_write, store_head, store_tail, wipe};
 use super::slot::state;
 use super::{Lane, Place};
 use crate::memory::flush_write_combining;
@@ -27,6 +27,8 @@ const PARKED: u64 = 4;
 const EPOCH_BITS: u32 = SEQ_BITS - 1;
 /// The timed copies are wiped this often, which is well within the period of a head's tag.
 const COPY_WIPES: u64 = HEAD_PERIOD / 4;
+/// With this many requests unanswered, the device reads the ring in bulk and copies are wasted.
+const BACKLOG: u64 = 6;
 /// How many heads ahead a burst asks for its cache lines.
 const LOOKAHEAD: usize = 8;
 
@@ -96,9 +98,9 @@ impl Lane {
             self.parts.keeper.ring();
         }
         let seq = tail >> FLAG_BITS;
-        // SAFETY: `BUSY` was clear, so no other turn exists until this one clears it again.
         Some(Turn {
             lane: self,
+            // SAFETY: `BUSY` was clear, so no other turn exists until this one clears it again.
             writer: unsafe { &mut *self.producer.writer.get() },
             first: seq,
             next: seq,
@@ -179,7 +181,98 @@ pub(super) fn tail_of(ring: &Ring, slot: usize) -> &[Cell] {
     unsafe { slice::from_raw_parts(ring.tail(slot), ring.geometry.tail_cells()) }
 }
 
+/// Whether a slot last used by request `previous` could hold tags that request `seq` has (E2).
+#[inline(always)]
+fn may_be_stale(previous: u64, seq: u64) -> bool {
+    (seq - previous).is_multiple_of(HEAD_PERIOD) | ((seq ^ previous) >> EPOCH_BITS != 0)
+}
+
 impl Turn<'_> {
+    /// Adds `inputs` one after another, until the slots run out. Returns how many it added.
+    /// `fixed` is their length, if the type fixes it.
+    ///
+    /// # Safety
+    /// As for [`Turn::push`], for each.
+    #[inline(always)]
+    pub unsafe fn push_all(
+        &mut self,
+        envelope: Envelope,
+        inputs: &[&[u8]],
+        fixed: Option<usize>,
+        places: &mut [Place],
+    ) -> usize {
+        let mut sent = 0;
+        loop {
+            if let Some(len) = fixed.filter(|len| *len <= HEAD_BYTES) {
+                sent += self.push_heads(envelope, len, &inputs[sent..], &mut places[sent..]);
+            }
+            let (Some(bytes), Some(place)) = (inputs.get(sent), places.get_mut(sent)) else {
+                return sent;
+            };
+            // SAFETY: the caller's promise.
+            let Some(pushed) = (unsafe { self.push_apart(envelope, bytes) }) else {
+                return sent;
+            };
+            (*place, sent) = (pushed, sent + 1);
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn push_apart(&mut self, envelope: Envelope, bytes: &[u8]) -> Option<Place> {
+        // SAFETY: the caller's promise.
+        unsafe { self.push(envelope, &[], bytes, true) }
+    }
+
+    /// [`Turn::push`] for requests of `len` bytes that fit their heads, with its checks taken out
+    /// of the loop. It stops at the first that needs anything more.
+    #[inline(always)]
+    fn push_heads(
+        &mut self,
+        envelope: Envelope,
+        len: usize,
+        inputs: &[&[u8]],
+        places: &mut [Place],
+    ) -> usize {
+        let (lane, ring, first) = (self.lane, self.lane.parts.requests, self.next);
+        if ring.geometry.fenced(len)
+            || lane.parts.params.version.load(Acquire) != self.writer.params_version
+        {
+            return 0;
+        }
+        let (slots, order) = (&*lane.slots, &*lane.order);
+        let before_wipe = (first.next_multiple_of(COPY_WIPES) - first) as usize;
+        let (mut last, mut seq) = (self.writer.last, first);
+        for (bytes, place) in inputs.iter().zip(places).take(before_wipe) {
+            let index = (last + 1) & (slots.len() - 1);
+            let slot = &slots[index];
+            let word = slot.state.load(Acquire);
+            if (word & state::MASK != state::FREE) | may_be_stale(word >> state::BITS, seq) {
+                break;
+            }
+            prefetch_to_write(&ring.head(seq as usize + LOOKAHEAD)[0]);
+            let request = Request::new(
+                envelope.op,
+                index as u16,
+                len,
+                envelope.flags | Request::BACKLOG,
+            );
+            release();
+            store_head(
+                ring.head(seq as usize),
+                &pack_head(request.0, seq as u32, &bytes[..len]),
+            );
+            slot.begin(seq, envelope.op);
+            order[seq as usize & (order.len() - 1)].store(index as u32, Relaxed);
+            *place = Place {
+                slot: index as u32,
+                seq,
+            };
+            (last, seq) = (index, seq + 1);
+        }
+        (self.writer.last, self.next) = (last, seq);
+        (seq - first) as usize
+    }
+
     /// Adds a request, unless every slot is in use. `burst` says that more follow at once.
     ///
     /// # Safety
@@ -199,7 +292,7 @@ impl Turn<'_> {
             state::FREE if !burst => (last, false),
             _ => (
                 self.find_slot()?,
-                burst || !lane.answered(seq.wrapping_sub(2)),
+                burst || !lane.answered(seq.wrapping_sub(BACKLOG)),
             ),
         };
         let place = Place {
@@ -207,18 +300,13 @@ impl Turn<'_> {
             seq,
         };
         let mut flags = envelope.flags | if backlog { Request::BACKLOG } else { 0 };
-        if (seq - previous.seq).is_multiple_of(HEAD_PERIOD)
-            || (seq ^ previous.seq) >> EPOCH_BITS != 0
-        {
+        if may_be_stale(previous.seq, seq) {
             flags = self.wipe_slot(place, previous, flags);
         }
         if seq.is_multiple_of(COPY_WIPES) {
             self.wipe_copies();
         }
         let envelope = Envelope { flags, ..envelope };
-        if burst {
-            prefetch_to_write(&lane.parts.requests.head(seq as usize + LOOKAHEAD)[0]);
-        }
         // SAFETY: the caller's promise.
         unsafe {
             if lead.is_empty()
@@ -230,10 +318,7 @@ impl Turn<'_> {
             }
         }
         // The device is on its way already, so the bookkeeping costs the round trip nothing.
-        let slot = lane.slot(place);
-        slot.op.store(envelope.op.into(), Relaxed);
-        slot.deadline.store(0, Relaxed);
-        lane.mark(place, state::HELD);
+        lane.slot(place).begin(seq, envelope.op);
         lane.order[seq as usize & (lane.order.len() - 1)].store(place.slot, Relaxed);
         (self.writer.last, self.next) = (place.slot as usize, seq + 1);
         Some(place)
@@ -326,16 +411,17 @@ impl Turn<'_> {
         let (ring, fenced) = (&parts.requests, parts.requests.geometry.fenced(bytes.len()));
         let flags = envelope.flags | if fenced { Request::FENCED } else { 0 };
         let request = Request::new(envelope.op, place.slot as u16, bytes.len(), flags);
-        let tagged = if fenced { &[] } else { bytes };
         if fenced {
             // SAFETY: the caller keeps the request within the body, and the slot is this thread's.
             unsafe { Cell::write_bytes(ring.body(slot), bytes) };
         }
         self.publish_barrier(); // E3, E4
-        let (head, rest) = (
-            pack_head(request.0, seq, tagged),
-            tagged.get(HEAD_BYTES..).unwrap_or_default(),
-        );
+        // A fenced head's payload is ignored, and packing it anyway keeps the length a constant.
+        let head = pack_head(request.0, seq, bytes);
+        let rest = bytes
+            .get(HEAD_BYTES..)
+            .filter(|_| !fenced)
+            .unwrap_or_default();
         if !request.has(Request::BACKLOG) {
             // A copy that is too small for the message still announces it.
             let cells = if request.0.cells() <= COPY_CELLS {
@@ -357,7 +443,15 @@ impl Turn<'_> {
             self.writer.copied_cells = self.writer.copied_cells.max(cells);
         }
         if !rest.is_empty() {
-            store_tail(tail_of(ring, slot), seq, rest);
+            let tail = tail_of(ring, slot);
+            store_tail(tail, seq, rest);
+            // No copy holds such a tail, so the device is about to read this one.
+            if request.0.cells() > COPY_CELLS {
+                tail[..request.0.cells() - HEAD_CELLS]
+                    .iter()
+                    .step_by(HEAD_CELLS)
+                    .for_each(demote);
+            }
         }
         store_head(ring.head(seq as usize), &head);
     }

@@ -10,7 +10,7 @@ use crate::sync::{AtomicU32, AtomicU64, Mutex};
 pub type Keepsake = Box<dyn Send>;
 
 /// An accepted request, on its lane. Its one owner must `release` or `abandon` it.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Place {
     pub(super) slot: u32,
     pub(super) seq: u64,
@@ -29,7 +29,7 @@ pub(super) mod state {
     pub const KEEPING: u64 = 3;
 }
 
-#[repr(align(128))]
+#[repr(align(64))]
 pub(super) struct Slot {
     pub state: AtomicU64,
     /// Only the slot's owner writes the counters, so they need no read-modify-write.
@@ -39,11 +39,24 @@ pub(super) struct Slot {
     /// When to cancel the request, or zero.
     pub deadline: AtomicU64,
     pub op: AtomicU32,
+}
+
+/// The parts of a slot that a quick request never touches.
+#[derive(Default)]
+pub(super) struct Guest {
     waker: Mutex<Option<Waker>>,
     keepsake: Mutex<Option<Keepsake>>,
 }
 
 impl Slot {
+    /// Gives a free slot to request `seq`.
+    #[inline(always)]
+    pub fn begin(&self, seq: u64, op: u16) {
+        self.op.store(op.into(), Relaxed);
+        self.deadline.store(0, Relaxed);
+        self.state.store(seq << state::BITS | state::HELD, Release);
+    }
+
     pub fn new(first_seq: u64) -> Self {
         Self {
             state: AtomicU64::new(first_seq << state::BITS),
@@ -52,8 +65,6 @@ impl Slot {
             sent_at: AtomicU64::new(0),
             deadline: AtomicU64::new(0),
             op: AtomicU32::new(0),
-            waker: Mutex::new(None),
-            keepsake: Mutex::new(None),
         }
     }
 }
@@ -62,6 +73,10 @@ impl Lane {
     #[inline(always)]
     pub(super) fn slot(&self, place: Place) -> &Slot {
         &self.slots[place.slot as usize]
+    }
+
+    fn guest(&self, place: Place) -> &Guest {
+        &self.guests[place.slot as usize]
     }
 
     /// The slot's latest request, and its state.
@@ -105,7 +120,7 @@ impl Lane {
             state::ABANDONED
         };
         if keepsake.is_some() {
-            *self.slot(place).keepsake.lock() = keepsake;
+            *self.guest(place).keepsake.lock() = keepsake;
         }
         self.mark(place, state);
         self.note_litter();
@@ -134,7 +149,7 @@ impl Lane {
         // If the kernel may still be running, the keepsake stays until the lane is dropped.
         let safe = succeeded.is_some() || end.is_some_and(super::End::confirmed);
         let keepsake = if state == state::KEEPING && safe {
-            slot.keepsake.lock().take()
+            self.guest(place).keepsake.lock().take()
         } else {
             None
         };
@@ -186,7 +201,7 @@ impl Lane {
     pub fn watch(&self, place: Place, waker: Option<&Waker>) {
         // A waker's `clone` and `Drop` are the user's code, so neither runs under the lock.
         let mut waker = waker.cloned();
-        let mut current = self.slot(place).waker.lock();
+        let mut current = self.guest(place).waker.lock();
         if waker.is_some() {
             std::mem::swap(&mut *current, &mut waker);
         }
@@ -196,7 +211,7 @@ impl Lane {
 
     /// Undoes [`Lane::watch`]'s waker, for an owner that goes away.
     pub fn forget_waker(&self, place: Place) {
-        let waker = self.slot(place).waker.lock().take();
+        let waker = self.guest(place).waker.lock().take();
         drop(waker);
     }
 
@@ -215,7 +230,7 @@ impl Lane {
                     left += 1;
                     continue;
                 }
-                let mut current = self.slot(place).waker.lock();
+                let mut current = self.guest(place).waker.lock();
                 // A later request in this slot may have asked to be watched meanwhile.
                 if self.look(place.slot as usize).0 != place {
                     left += 1;

@@ -1,11 +1,13 @@
 //! Round trips through the built-in operations, shared by several commands.
 
 use anyhow::Result;
-use warpmail::builtin::{Echo, Ping};
+use warpmail::builtin::{Echo, Ping, ShortEcho};
 use warpmail::{Client, Message, Operation, Program, Runtime};
 use warpmail_examples::{Case, Harness, Payload, RoundTrip, Sampler, Timer, baselines, echo};
 
-/// The size of a [`Ping`]. Every other size goes through [`Echo`].
+/// Other sizes up to this go through [`ShortEcho`], and larger ones through [`Echo`].
+const SHORT_BYTES: usize = 384;
+/// The size of a [`Ping`].
 pub const PING_BYTES: usize = size_of::<[u64; 6]>();
 
 /// A case on a runtime with the built-in program.
@@ -65,6 +67,7 @@ pub fn blocking(harness: &Harness, bytes: usize) -> Case<'static> {
         harness,
         move |runtime, timer| match bytes {
             PING_BYTES => timer.time(|| Ok(echo_words::<Ping, 6>(runtime.client()?))),
+            ..=SHORT_BYTES => timer.time(|| Ok(echo_bytes::<ShortEcho>(runtime.client()?, bytes))),
             _ => timer.time(|| Ok(echo_bytes::<Echo>(runtime.client()?, bytes))),
         },
     )

@@ -33,6 +33,11 @@ WARPMAIL_INLINE void fill(void* to, const void* from, uint32_t bytes) {
     }
 }
 
+struct Plus {
+    template <class T>
+    WARPMAIL_INLINE T operator()(T a, T b) const { return a + b; }
+};
+
 // Combines one value from each thread of the block, and gives all the same result.
 template <class T, class Combine>
 WARPMAIL_INLINE T combine_all(T mine, Combine combine) {
@@ -47,6 +52,7 @@ WARPMAIL_INLINE T combine_all(T mine, Combine combine) {
         T theirs;
         memcpy(&theirs, words, sizeof(T));
         mine = combine(mine, theirs);
+        if (!std::is_same_v<Combine, Plus> || !std::is_arithmetic_v<T>) warpmail_sync();
     }
     T* partials = aligned<T>(warpmail_partials());
     if (threadIdx.x % 32 == 0) partials[threadIdx.x / 32] = mine;
@@ -56,11 +62,6 @@ WARPMAIL_INLINE T combine_all(T mine, Combine combine) {
     warpmail_sync();
     return all;
 }
-
-struct Plus {
-    template <class T>
-    WARPMAIL_INLINE T operator()(T a, T b) const { return a + b; }
-};
 
 WARPMAIL_INLINE int count_votes(bool vote) { return combine_all(int{vote}, Plus{}); }
 
@@ -236,7 +237,10 @@ public:
         Block<P> block;
         block.used = this->used;
         const Status mine = body(block, Span<T>(all.data() + rank() * each, each));
-        return {warpmail_exchange(all.data(), each * sizeof(T), 0, mine.outcome)};
+        const uint64_t worst = warpmail_exchange(all.data(), each * sizeof(T), 0, mine.outcome);
+        // A block that failed sent nothing, and the copies of `all` must stay the same.
+        if (worst != 0) this->for_each(all.size(), [&](size_t index) { memset(all.data() + index, 0, sizeof(T)); });
+        return {worst};
     }
 
     // Calls `body(index)` once for each index below `count`, spread over every thread of the

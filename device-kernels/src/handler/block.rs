@@ -198,6 +198,8 @@ impl<'a, P: Handlers> Block<'a, P> {
     #[inline(always)]
     pub fn should_stop(&mut self) -> bool {
         let mine = u32::from(crew::thread() == 0 && self.thread.should_stop());
+        // A thread that has panicked waits at a barrier, and would never reach a shuffle.
+        sync();
         let stop = self.combine(mine, |a, b| a | b, false) != 0;
         if !self.replicated {
             return stop;

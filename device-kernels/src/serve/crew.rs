@@ -72,7 +72,7 @@ impl Crew {
                 self.rank.is_some() && (input.is_some() || job.request.has(Request::PARAMS));
             #[cfg(target_arch = "nvptx64")]
             if shared && self.rank == Some(0) {
-                super::grid::broadcast(desk, job.request, input.is_none());
+                super::grid::broadcast(desk, job, input.is_none());
             }
             if let Some((input, len)) = input
                 && !run(desk, job.request, input, len)

@@ -122,7 +122,7 @@ impl Job {
 #[repr(C)]
 pub struct Bench {
     pub input: Var<[Words; NARROW_CELLS * CELL_BYTES / 16]>,
-    pub outcome: AtomicU64,
+    pub outcome: Var<u64>,
 }
 
 /// What stays the same for a whole lease.
@@ -197,8 +197,9 @@ pub struct Desk {
     pub tags: [Var<Words>; WINDOW],
     /// For each window entry: the header of its reply.
     pub results: [Var<Head>; WINDOW],
-    /// For each running request: marks the cancellation after which it was last found wanted.
-    pub cleared: [Var<u32>; WINDOW],
+    /// For each running request: its number, and the count of cancellations at which it was last
+    /// found wanted.
+    pub cleared: [Var<[u32; 2]>; WINDOW],
     benches: [Bench; COPIES],
     pub input: Var<[Words; SMALL_BYTES / 16 + 1]>,
     pub window: Var<[Words; WINDOW * ENTRY_CELLS]>,
@@ -286,6 +287,13 @@ impl Desk {
     #[inline(always)]
     pub fn entry_request(&self, entry: usize) -> Request {
         Request(Head::unpack(self.tags[entry % WINDOW].get().0))
+    }
+
+    /// Keeps a copy of [`Control::cancels`](crate::wire::Control::cancels).
+    #[inline(always)]
+    pub fn note_cancels(&self, cancels: u64) {
+        self.cancel_until.store(cancels as u32, Relaxed);
+        self.cancel_count.store((cancels >> 32) as u32, Relaxed);
     }
 
     /// Whether request `seq` is old enough for a cancellation to mean it.

@@ -51,9 +51,16 @@ impl Cells {
         Self::next(desk, |tag| tag as u32 % 2)
     }
 
+    /// The end of a request has an area of its own, since it may follow an exchange that only the
+    /// leader waited for.
+    #[inline(always)]
+    pub fn for_join(desk: &Desk) -> Self {
+        Self::next(desk, |_| 2)
+    }
+
     #[inline(always)]
     pub fn for_request(desk: &Desk) -> Self {
-        Self::next(desk, |_| 2)
+        Self::next(desk, |_| 3)
     }
 
     #[inline(always)]
@@ -326,8 +333,8 @@ unsafe fn collect_quickly<const DEPTH: usize>(cells: Cells, count: u32, parts: P
 /// # Safety
 /// As for that service.
 #[inline(always)]
-pub unsafe fn exchange(desk: &Desk, parts: Parts, flags: u32, failure: u64) -> u64 {
-    let (cells, each, rank) = (Cells::for_exchange(desk), parts.cells(), desk.plan().rank);
+pub unsafe fn exchange(desk: &Desk, cells: Cells, parts: Parts, flags: u32, failure: u64) -> u64 {
+    let (each, rank) = (parts.cells(), desk.plan().rank);
     let listens = flags & TO_LEADER == 0 || rank == 0;
     let count = if listens {
         each * desk.plan().launch.grid_blocks

@@ -111,7 +111,7 @@ fn expect_again(desk: &Desk, count: u32) {
 
 /// The leader passes on the staged request, padded to what the followers poll.
 #[inline(always)]
-pub fn broadcast(desk: &Desk, request: Request, skip: bool) {
+pub fn broadcast(desk: &Desk, Job { request, seq, .. }: Job, skip: bool) {
     let (cells, count, thread) = (
         Cells::for_request(desk),
         cells_of(request),
@@ -137,9 +137,32 @@ pub fn broadcast(desk: &Desk, request: Request, skip: bool) {
     } else if thread < count.max(desk.grid_width.get()) {
         post(desk.input.ptr().cast(), thread);
     }
+    if platform::opaque(thread) == THREADS - 1 {
+        desk.common()
+            .grid_running
+            .store(cells.tag << 32 | u64::from(seq), Relaxed);
+    }
     passed_on(desk, cells);
     expect_again(desk, count);
     crew::sync();
+}
+
+/// The leader's watcher passes on the host's control words, so that followers need not poll the bus.
+#[inline(always)]
+pub fn relay_orders(desk: &Desk, stop: u32, cancels: u64) {
+    desk.common().grid_stop.store(stop, Relaxed);
+    desk.common().grid_cancels.store(cancels, Relaxed);
+}
+
+/// A follower copies those words to its desk, and gets the running request's number once that
+/// has arrived.
+#[inline(always)]
+pub fn learn_orders(desk: &Desk) -> Option<u32> {
+    let common = desk.common();
+    let running = common.grid_running.load(Relaxed);
+    desk.stopping.store(common.grid_stop.load(Relaxed), Relaxed);
+    desk.note_cancels(common.grid_cancels.load(Relaxed));
+    ((running >> 32) as u32 == (desk.grid_asked.get() - 1) as u32).then_some(running as u32)
 }
 
 /// The end of a request. The leader may reply only when every block has read the request, which
@@ -154,7 +177,15 @@ pub fn join(desk: &Desk, request: Request) {
             0
         };
         // SAFETY: there are no parts, and every block decides alike.
-        unsafe { exchange(desk, Parts::EMPTY, TO_LEADER | fence, 0) };
+        unsafe {
+            exchange(
+                desk,
+                Cells::for_join(desk),
+                Parts::EMPTY,
+                TO_LEADER | fence,
+                0,
+            )
+        };
     }
 }
 

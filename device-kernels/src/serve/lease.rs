@@ -65,6 +65,8 @@ pub unsafe fn furnish(desk: &Desk, launch: &Launch, block: u32) {
         Relaxed,
     );
     desk.last_cells.set(HEAD_CELLS as u32);
+    // Shared memory may hold what another runtime left there.
+    desk.cleared.iter().for_each(|mark| mark.set([u32::MAX; 2]));
 }
 
 /// Takes over the lane from the last lease. The claim is left held, for the crew to release.

@@ -5,7 +5,6 @@
 //! that ends in one vote, and a scout runs a small `thread` request itself.
 
 use core::hint::cold_path;
-use core::sync::atomic::Ordering::Relaxed;
 
 use super::desk::{Bench, Desk, Job};
 use super::transfer::{follow_width, put_cell, stage};
@@ -23,8 +22,6 @@ const REACH: u32 = 64;
 
 /// In place of an outcome: the scout did not get the lane.
 const NOT_RUN: u64 = u64::MAX;
-/// In place of an outcome: the handler has not returned.
-const RUNNING: u64 = u64::MAX - 1;
 
 /// What a poller's turn came to.
 #[derive(Clone, Copy, PartialEq)]
@@ -255,16 +252,16 @@ impl<'a> Scout<'a> {
         let (op, len) = (job.request.op(), job.request.0.bytes() as u32);
         warp::first(|| {
             let mut outcome = NOT_RUN;
-            self.bench.outcome.store(RUNNING, Relaxed);
+
             if desk.claim.take_alone(job.seq) {
                 desk.job.set(job);
                 // SAFETY: the request is staged whole, and the host has checked it against the
                 // manifest.
                 outcome = unsafe { platform::run_express(op, input, len, output) };
             }
-            self.bench.outcome.store(outcome, Relaxed);
+            self.bench.outcome.set(outcome);
         });
-        let mut outcome = self.bench.outcome.load(Relaxed);
+        let outcome = self.bench.outcome.get();
         // SAFETY: the staging area holds more than a warp's cells. Another warp may be writing it
         // only if this one has not run the request, and then the words are not used.
         let payloads = Each::new(|thread| {
@@ -274,13 +271,6 @@ impl<'a> Scout<'a> {
         // Success is status zero, so this also catches every failure.
         if outcome > (NARROW_CELLS * CELL_BYTES) as u64 {
             cold_path();
-            // The GPU's compiler lets a warp go on without a thread that is bound to exit, as one
-            // that has panicked is.
-            while outcome == RUNNING {
-                platform::relax();
-                outcome = self.bench.outcome.load(Relaxed);
-            }
-            platform::fence_block();
             return (outcome != NOT_RUN).then(|| hand_over(desk, job, outcome));
         }
         let reply = Reply::new(status::OK, 0, outcome as usize, false);

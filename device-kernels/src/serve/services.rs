@@ -89,13 +89,13 @@ pub unsafe fn exchange(
 ) -> u64 {
     #[cfg(target_arch = "nvptx64")]
     let failure = {
-        use super::exchange::{Parts, exchange};
+        use super::exchange::{Cells, Parts, exchange};
         let parts = Parts {
             first: _parts.cast(),
             words: _each / 4,
         };
         // SAFETY: the handler keeps the service's contract.
-        unsafe { exchange(_desk, parts, _flags, failure) }
+        unsafe { exchange(_desk, Cells::for_exchange(_desk), parts, _flags, failure) }
     };
     failure
 }
@@ -134,26 +134,32 @@ pub fn refusal(desk: &Desk, seq: u32, slot: usize) -> Option<u32> {
 
 #[inline(always)]
 pub fn should_stop(desk: &Desk) -> u32 {
-    if desk.plan().rank != 0 {
-        return 0;
-    }
     super::watch::refresh(desk);
     let job = desk.job.get();
+    #[cfg(target_arch = "nvptx64")]
+    let job = match desk.plan().rank {
+        0 => job,
+        _ if super::exchange::over(desk) => return 1,
+        _ => match super::grid::learn_orders(desk) {
+            Some(seq) => Job { seq, ..job },
+            None => return 0,
+        },
+    };
     let (offset, request) = match place_in_batch(desk, job) {
         Some((offset, entry)) => (offset, desk.entry_request(entry)),
         None => (0, job.request),
     };
     // The host's mark costs a trip over the bus, so it is read once for each new cancellation.
     let seq = job.seq + offset as u32;
-    let count = desk.cancel_count.load(Relaxed) ^ seq.rotate_left(16);
+    let mark = [seq, desk.cancel_count.load(Relaxed)];
     if desk.stopping.load(Relaxed) == 0
-        && (!desk.maybe_cancelled(seq) || desk.cleared[offset].get() == count)
+        && (!desk.maybe_cancelled(seq) || desk.cleared[offset].get() == mark)
     {
         return 0;
     }
     let stop = refusal(desk, seq, request.slot()).is_some();
     if !stop {
-        desk.cleared[offset].set(count);
+        desk.cleared[offset].set(mark);
     }
     stop.into()
 }
@@ -234,13 +240,16 @@ pub unsafe fn panic(desk: &Desk, file: *const u8, len: u32, line: u32) {
         // A scout's other threads find the outcome, and call the crew.
         if platform::polls() {
             let bench = desk.bench(crew::thread() / 32 - 1);
-            platform::fence_block();
             bench
                 .outcome
-                .store(crate::abi::outcome(status::PANICKED, line), Relaxed);
+                .set(crate::abi::outcome(status::PANICKED, line));
+            platform::fence_block();
             platform::exit();
         }
-        crew::any(true);
-        super::kernel::abandon();
+        // A warp that meets at a barrier from two places runs the instructions of only one. ptxas
+        // drops a result that is unused here, and the warp's other threads would lose theirs.
+        if crew::any(true) {
+            super::kernel::abandon();
+        }
     }
 }

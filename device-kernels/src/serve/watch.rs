@@ -33,9 +33,11 @@ impl Orders {
     /// Copies the orders to the desk, and tells whether the lease must leave at once.
     #[inline(always)]
     pub fn mirror(self, desk: &Desk) -> bool {
-        desk.cancel_until.store(self.cancels as u32, Relaxed);
-        desk.cancel_count
-            .store((self.cancels >> 32) as u32, Relaxed);
+        #[cfg(target_arch = "nvptx64")]
+        if desk.in_grid() {
+            super::grid::relay_orders(desk, self.stop, self.cancels);
+        }
+        desk.note_cancels(self.cancels);
         if self.stop != 0 {
             desk.stopping.store(1, Relaxed);
         }

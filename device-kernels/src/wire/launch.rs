@@ -57,10 +57,10 @@ impl Sizes {
         (self.output_at() + self.reply as usize).next_multiple_of(128)
     }
 
-    /// The size of the device memory that the blocks share: a [`Common`], then for a grid two
+    /// The size of the device memory that the blocks share: a [`Common`], then for a grid three
     /// exchange areas and a request, in cells that hold 8 bytes each.
     pub const fn common_bytes(&self, grid: bool) -> usize {
-        let cells = 2 * EXCHANGE_BYTES / 8 + 1 + self.request as usize / 8;
+        let cells = 3 * EXCHANGE_BYTES / 8 + 1 + self.request as usize / 8;
         size_of::<Common>() + if grid { cells * 16 } else { 0 }
     }
 }
@@ -109,6 +109,12 @@ pub struct Common {
     pub rolls: [AtomicU64; 4],
     /// The tag after which the grid's next lease starts counting.
     pub grid_tag: AtomicU64,
+    /// The request that the grid is running, below the low half of the tag that passed it on.
+    pub grid_running: AtomicU64,
+    /// The leader's copy of [`Control::cancels`](super::Control::cancels).
+    pub grid_cancels: AtomicU64,
+    /// The leader's copy of [`Control::stop`](super::Control::stop).
+    pub grid_stop: AtomicU32,
     /// The last lease whose grid has broken up.
     pub grid_over: AtomicU32,
     /// The last lease in which a block took `grid_panic` for itself.

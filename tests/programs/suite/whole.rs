@@ -83,6 +83,16 @@ fn hold(cx: Cx, name: &u32, _: Shared<()>) -> Outcome {
     clock::until_stopped(|| cx.should_stop())
 }
 
+/// Like `hold`, but each block looks for itself, and the one that replies never does.
+fn hold_apart(cx: Cx, name: &u32, _: Shared<()>) -> Outcome {
+    cx.emit(name);
+    let mut none = cx.scratch::<u32>(0)?;
+    cx.gather(&mut none, |block, rank, _, _| match rank {
+        0 => Ok(()),
+        _ => clock::until_stopped(|| block.should_stop()),
+    })
+}
+
 fn share(cx: &mut Thread<Whole>, among: &u32, out: &mut [u32; 2]) -> Outcome {
     *out = [cx.lane() as u32, 360 / among]; // site: share
     Ok(())
@@ -102,5 +112,6 @@ warpmail::program! {
     grid Trip([u32; 2]) -> u32 = trip;
     /// Emits its input, and runs until it is told to stop.
     grid Hold(u32) -> () = hold;
+    grid HoldApart(u32) -> () = hold_apart;
     thread Share(u32) -> [u32; 2] = share;
 }

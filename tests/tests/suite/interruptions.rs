@@ -62,6 +62,12 @@ fn a_grid_gives_up_on_cancel_and_kill() {
 }
 
 #[test]
+fn each_block_of_a_grid_sees_cancel_and_kill_inside_a_gather() {
+    let _deadline = deadline();
+    gives_up_on_cancel_and_kill::<whole::HoldApart>(WHOLE.start(builder().grid_blocks(8)));
+}
+
+#[test]
 fn a_deadline_cancels_whichever_verb_sent_the_request() {
     let _deadline = deadline();
     let runtime = NARROW.start(builder());

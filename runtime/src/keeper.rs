@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::mailbox::{Health, Mailbox};
 use crate::ring::{End, Lane};
 use crate::settings::Residency;
-use crate::sync::{Condvar, Mutex, deadline, poll_until};
+use crate::sync::{Condvar, Mutex, deadline, passed, poll_until};
 
 const LONGEST_TICK: Duration = Duration::from_millis(1);
 /// How often it looks while the kernel is leaving.
@@ -37,12 +37,11 @@ struct State {
 }
 
 impl Desk {
-    /// Waits until the kernel is off the GPU, and tells whether that was in time.
-    pub fn await_off_gpu(&self, limit: Option<Instant>) -> bool {
-        let (mut state, on_gpu) = (self.state.lock(), |state: &mut State| !state.off_gpu);
-        match limit {
-            Some(limit) => _ = self.changed.wait_while_until(&mut state, on_gpu, limit),
-            None => self.changed.wait_while(&mut state, on_gpu),
+    /// Waits until the kernel is off the GPU, and tells whether that was before `limit` or a stop.
+    fn await_off_gpu(&self, mailbox: &Mailbox, limit: Option<Instant>) -> bool {
+        let mut state = self.state.lock();
+        while !state.off_gpu && !mailbox.stopping() && !passed(limit) {
+            self.changed.wait_for(&mut state, LONGEST_TICK);
         }
         state.off_gpu
     }
@@ -75,7 +74,7 @@ impl Pause {
             desk: desk.clone(),
         };
         mailbox.keeper.ring();
-        let off_gpu = desk.await_off_gpu(deadline(timeout));
+        let off_gpu = desk.await_off_gpu(mailbox, deadline(timeout));
         if mailbox.stopping() {
             Err(mailbox.closed_error())
         } else if off_gpu {

@@ -103,10 +103,10 @@ impl Mapped {
 impl Drop for Mapped {
     fn drop(&mut self) {
         match &self.context {
-            // SAFETY: its owner drops it only when the device has finished with it.
-            Some(context) => {
-                context.release(|api| unsafe { call!(api, cuMemFreeHost(self.host.cast())) })
-            }
+            Some(context) => context.release(|api| {
+                // SAFETY: its owner drops it only when the device has finished with it.
+                unsafe { call!(api, cuMemFreeHost(self.host.cast())) }
+            }),
             // SAFETY: the same, and these are the two mappings.
             None => unsafe {
                 libc::munmap(self.host.cast(), self.len);

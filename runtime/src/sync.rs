@@ -69,6 +69,13 @@ pub fn spawn(role: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHan
         .map_err(|cause| Error::system("start a thread", &cause))
 }
 
+/// Runs a user's waker or `Drop`. A panic in it must not end a thread that others depend on.
+pub fn contain(foreign: impl FnOnce()) {
+    if std::panic::catch_unwind(std::panic::AssertUnwindSafe(foreign)).is_err() {
+        tracing::error!("a waker or a buffer's owner panicked, and the runtime carries on");
+    }
+}
+
 static FORKS: StdAtomicU32 = StdAtomicU32::new(0);
 
 /// Tells the process that made something from a child that inherited it, without a system call.

@@ -300,6 +300,22 @@ fn the_limit_ends_a_deadlock_with_a_free() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn the_limit_holds_while_the_chain_is_being_described() {
+    alone(builder(), |both| {
+        let litter = DeviceBuffer::<u8>::zeroed(8 << 20).unwrap();
+        let buffer = both.runtime.mapped_buffer::<u32>(1).unwrap();
+        let ticket = both.runtime.chain(buffer, |chain, all| {
+            let chain = chain.fill(all, 1).before(&both.stream, 5 * BRIEF);
+            drop(litter);
+            chain
+        });
+        let failed = ticket.unwrap().wait().unwrap_err();
+        assert_eq!(failed.kind(), ErrorKind::Timeout, "{failed}");
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn a_fault_releases_everything_that_waits() {
     alone(builder(), |both| {
         let (runtime, held) = (&both.runtime, stream());

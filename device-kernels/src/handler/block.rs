@@ -71,8 +71,9 @@ impl<'a, P: Handlers> Block<'a, P> {
         body: impl Fn(usize, &mut T) + Sync,
     ) {
         let first = out.place.cast::<T>();
-        // SAFETY: each element goes to one thread, and `out` is borrowed in all of them.
+
         in_parallel(out.place.len(), |index| {
+            // SAFETY: each element goes to one thread, and `out` is borrowed in all of them.
             body(index, unsafe { &mut *first.add(index) })
         });
     }
@@ -248,7 +249,7 @@ impl<'a, P: Handlers> Block<'a, P> {
     pub unsafe fn raw_thread(&self) -> (usize, usize) {
         // Hidden, or the compiler would copy a barrier between two tests of it into both branches.
         (
-            platform::opaque(crew::thread() as u32) as usize % crew::THREADS,
+            platform::opaque(crew::thread() as u32) as usize & (crew::THREADS - 1),
             crew::THREADS,
         )
     }

@@ -168,16 +168,16 @@ unsafe fn sum_each_row<const EACH: usize, T: Message + Add<Output = T>>(
     for base in (0..rows).step_by(EACH * WARPS) {
         let row = |step: usize| base + crew::thread() / WARP + step * WARPS;
         let mut sums = [zeroed::<T>(); EACH];
-        let mut column = crew::thread() % WARP;
+
         // A count of turns, unlike a test of the column, is the same constant in every thread.
-        for _ in 0..columns.div_ceil(WARP) {
+        for turn in 0..columns.div_ceil(WARP) {
+            let column = turn * WARP + (crew::thread() & (WARP - 1));
             if columns.is_multiple_of(WARP) || column < columns {
                 for (step, sum) in sums.iter_mut().enumerate() {
                     // Past the end a warp repeats the last row, which is cheaper than a branch.
                     *sum = *sum + term(row(step).min(rows - 1) * columns + column, column);
                 }
             }
-            column += WARP;
         }
         // Before the shuffles, as in `reduce`, and before the first write to `out`.
         sync();

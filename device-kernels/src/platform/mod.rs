@@ -81,10 +81,10 @@ pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
 
 #[inline(always)]
 unsafe fn read_or_zero<T: Default>(from: *const T, index: usize) -> T {
-    // SAFETY: the caller passes an index inside its range.
     if from.is_null() {
         T::default()
     } else {
+        // SAFETY: the caller passes an index inside its range.
         unsafe { from.add(index).read() }
     }
 }

@@ -264,10 +264,8 @@ impl<'a> Scout<'a> {
         let outcome = self.bench.outcome.get();
         // SAFETY: the staging area holds more than a warp's cells. Another warp may be writing it
         // only if this one has not run the request, and then the words are not used.
-        let payloads = Each::new(|thread| {
-            [0, 1, 2]
-                .map(|word| unsafe { output.cast::<u32>().add(thread * 3 + word).read_volatile() })
-        });
+        let word = |index: usize| unsafe { output.cast::<u32>().add(index).read_volatile() };
+        let payloads = Each::new(|thread| [0, 1, 2].map(|at| word(thread * 3 + at)));
         // Success is status zero, so this also catches every failure.
         if outcome > (NARROW_CELLS * CELL_BYTES) as u64 {
             cold_path();

@@ -194,9 +194,9 @@ pub unsafe fn emit(desk: &Desk, kind: u32, data: *const u8, len: u32) {
     };
     let len = (len as usize).min(EVENT_BYTES);
     for (index, word) in record.data.iter().enumerate().take(len.div_ceil(4)) {
-        // SAFETY: the handler passes `len` readable bytes.
         let byte = |at: usize| {
             if index * 4 + at < len {
+                // SAFETY: the handler passes `len` readable bytes.
                 unsafe { *data.add(index * 4 + at) }
             } else {
                 0

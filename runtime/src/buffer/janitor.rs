@@ -5,7 +5,7 @@ use std::time::Duration;
 use crossbeam::channel::{Receiver, Sender, unbounded};
 
 use crate::settings::{Backend, Residency, Settings};
-use crate::sync::{Mutex, Process, deadline, poll_until, spawn};
+use crate::sync::{Mutex, Process, contain, deadline, poll_until, spawn};
 
 /// How long a drop after the runtime's end waits for its free, so that the process does not exit
 /// in the middle of one.
@@ -38,9 +38,10 @@ impl Janitor {
     /// The thread's body, if this backend needs one. It ends after [`Janitor::dismiss`].
     pub fn body(&self) -> Option<impl FnOnce() + Send + use<>> {
         let (receiver, defers) = (self.receiver.clone(), self.defers);
+        let discard = |litter: Litter| contain(|| drop(litter));
         (self.backend == Backend::Cuda).then_some(move || match defers {
-            true => drop(receiver.into_iter().collect::<Vec<_>>()),
-            false => receiver.into_iter().for_each(drop),
+            true => Vec::from_iter(receiver).into_iter().for_each(discard),
+            false => receiver.into_iter().for_each(discard),
         })
     }
 

@@ -124,6 +124,7 @@ pub struct Pools {
     pub process: Process,
     host: Mutex<Pool>,
     device: Mutex<Pool>,
+    growing: Mutex<()>,
     zeroing: OnceLock<Stream>,
 }
 
@@ -137,6 +138,7 @@ impl Pools {
             process: Process::current(),
             host: Pool::new("host_pool_bytes", settings.host_pool_bytes),
             device: Pool::new("device_pool_bytes", settings.device_pool_bytes),
+            growing: Mutex::new(()),
             zeroing: OnceLock::new(),
         }
     }
@@ -197,14 +199,25 @@ impl Pools {
     }
 
     fn find(&self, memory: Memory, bytes: usize) -> Result<Piece> {
+        let snug = bytes.saturating_mul(SNUG).max(CHUNK);
+        let cut = |largest| self.pool(memory).lock().cut(memory, bytes, largest);
+        if let Some(piece) = cut(snug) {
+            return Ok(piece);
+        }
+        // One thread grows a pool at a time, so that the next finds room in the new chunk.
+        let _growing = self.growing.lock();
+        match cut(snug) {
+            Some(piece) => Ok(piece),
+            None => self
+                .grow(memory, bytes)
+                .or_else(|error| cut(usize::MAX).ok_or(error)),
+        }
+    }
+
+    fn grow(&self, memory: Memory, bytes: usize) -> Result<Piece> {
         let mut pool = self.pool(memory).lock();
         let crowded = bytes > pool.limit - pool.reserved;
-        let largest = if crowded {
-            usize::MAX
-        } else {
-            bytes.saturating_mul(SNUG).max(CHUNK)
-        };
-        if let Some(piece) = pool.cut(memory, bytes, largest) {
+        if crowded && let Some(piece) = pool.cut(memory, bytes, usize::MAX) {
             return Ok(piece);
         }
         let evicted = match crowded {

@@ -1,5 +1,7 @@
 //! Memory that belongs to a value of the user's.
 
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -13,7 +15,9 @@ use crate::driver::Registration;
 use crate::error::{Error, Result};
 
 /// A box that can move while pointers into its value are in use, which a `Box` may not.
-pub struct Anchored<O>(NonNull<O>);
+///
+/// It is invariant, since a subtype of the owner could lend elements of another type.
+pub struct Anchored<O>(NonNull<O>, PhantomData<fn(O) -> O>);
 
 // SAFETY: it owns its value, as a `Box` does.
 unsafe impl<O: Send> Send for Anchored<O> {}
@@ -21,10 +25,11 @@ unsafe impl<O: Send> Send for Anchored<O> {}
 unsafe impl<O> Sync for Anchored<O> {}
 
 impl<O> Anchored<O> {
-    fn into_inner(self) -> O {
-        let anchored = std::mem::ManuallyDrop::new(self);
-        // SAFETY: the pointer is from a box, and `Drop` does not run.
-        *unsafe { Box::from_raw(anchored.0.as_ptr()) }
+    /// The value, and the memory that it was in.
+    fn vacate(self) -> (O, Box<MaybeUninit<O>>) {
+        let place = std::mem::ManuallyDrop::new(self).0.as_ptr();
+        // SAFETY: the pointer is from a box, `Drop` does not run, and the value is read once.
+        unsafe { (place.read(), Box::from_raw(place.cast())) }
     }
 }
 
@@ -48,21 +53,21 @@ pub struct RegisteredBuffer<O: Send + 'static> {
 
 impl<T: Message, O: DerefMut<Target = [T]> + Send + 'static> RegisteredBuffer<O> {
     pub(crate) fn new(pools: &Arc<Pools>, owner: O) -> Result<Self, BufferError<O>> {
-        let mut owner = Anchored(NonNull::from(Box::leak(Box::new(owner))));
+        let mut owner = Anchored(NonNull::from(Box::leak(Box::new(owner))), PhantomData);
         // SAFETY: the owner is asked once, and then neither moved nor touched while this is used.
         let elements: &mut [T] = unsafe { owner.0.as_mut() };
         let (len, bytes, start) = (elements.len(), size_of_val(elements), elements.as_mut_ptr());
         let registration = match &pools.context {
             _ if pools.process.forked() => Err(Error::forked()),
-            // SAFETY: the registration is dropped before the owner.
             Some(context) if bytes > 0 => {
+                // SAFETY: the registration is dropped before the owner.
                 unsafe { Registration::new(context, start.cast(), bytes) }.map(Some)
             }
             _ => Ok(None),
         };
         let registration = match registration {
             Ok(registration) => registration,
-            Err(error) => return Err(BufferError::with(error, owner.into_inner())),
+            Err(error) => return Err(BufferError::with(error, owner.vacate().0)),
         };
         let host = start.expose_provenance() as u64;
         let device = registration.as_ref().map_or(Ok(host), Registration::device);
@@ -85,8 +90,10 @@ impl<T: Message, O: DerefMut<Target = [T]> + Send + 'static> RegisteredBuffer<O>
     /// Has the memory unpinned, and then `notice` dropped. The owner must live until then.
     pub(crate) fn release(mut self, notice: impl Send + 'static) -> O {
         let (registration, owner) = self.parts.take().expect("only this and `drop` take them");
-        self.pools.janitor.dispose((registration, notice));
-        owner.into_inner()
+        // An owner may hold its elements inline, so that it is the box that is pinned.
+        let (owner, place) = owner.vacate();
+        self.pools.janitor.dispose((registration, place, notice));
+        owner
     }
 }
 

@@ -76,7 +76,7 @@ impl Span {
             );
             return Err(Error::new(ErrorKind::InvalidShape, message));
         }
-        Self::bytes_of::<T>(pitch, height)?;
+        Self::bytes_of::<T>(pitch, height.max(1))?;
         let needed = height.checked_sub(1).map_or(0, |rows| rows * pitch + width);
         if needed > self.width {
             let message = format!(

@@ -198,11 +198,14 @@ impl Channel {
         if !self.fits(bytes) {
             return Err(self.too_large(bytes.len()));
         }
-        // SAFETY: the caller's promise, and the rings have room for buffers and parameters.
+
         match self.mailbox.offer(
             self.route,
             #[inline(always)]
-            |turn| unsafe { turn.push(self.envelope, lead, bytes, false) },
+            |turn| {
+                // SAFETY: the caller's promise, and the rings have room for buffers and parameters.
+                unsafe { turn.push(self.envelope, lead, bytes, false) }
+            },
         ) {
             Ok((lane, place)) => Ok(Some(self.accepted(Pending { lane, place }))),
             Err(Refusal::Full) => Ok(None),

@@ -64,9 +64,9 @@ impl Pending {
     fn collect_failure(self, channel: &Channel, arrival: &Arrival) -> Option<Error> {
         let (lane, mut text) = (self.lane(channel), [0; BATCH_BYTES]);
         let text = &mut text[..arrival.reply.0.bytes().min(BATCH_BYTES)];
+        lane.succeeded(self.place)?;
         // SAFETY: the text is at most as long as the reply, and this is the slot's owner.
-        lane.succeeded(self.place)
-            .filter(|_| unsafe { lane.read(self.place, arrival, text) })?;
+        unsafe { lane.read(self.place, arrival, text) }.then_some(())?;
         lane.release(self.place, false);
         let (name, value, mailbox) = (channel.name, arrival.reply.value(), &channel.mailbox);
         let too_much = |what: &str, limit: usize, fix: &str| {
@@ -157,8 +157,11 @@ impl Pending {
 
     /// After an error, whether the device has certainly finished with the request's buffers.
     pub fn released(self, channel: &Channel) -> bool {
+        let lane = self.lane(channel);
+        // A lane that has ended takes no request, so a reply in the slot is still there.
         !channel.mailbox.process.forked()
-            && self.lane(channel).end().is_none_or(|end| end.confirmed())
+            && (lane.end().is_none_or(|end| end.confirmed())
+                || lane.succeeded(self.place).is_some())
     }
 
     /// The hot path: a short spin on the reply's head.

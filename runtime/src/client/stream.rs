@@ -37,7 +37,7 @@ pub struct Stream<O, I: Iterator> {
     lane: usize,
     /// Outcomes to take before it is worth sending more.
     until_refill: usize,
-    operation: PhantomData<fn() -> O>,
+    operation: PhantomData<fn(O) -> O>,
 }
 
 impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Stream<O, I> {

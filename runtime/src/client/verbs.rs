@@ -50,7 +50,8 @@ use crate::mailbox::{Mailbox, Route};
 /// ```
 pub struct Client<O> {
     pub(crate) channel: Arc<Channel>,
-    operation: PhantomData<fn() -> O>,
+    /// Invariant, since a subtype could be another operation than the one that was checked.
+    operation: PhantomData<fn(O) -> O>,
 }
 
 impl<O: Operation> Client<O> {

@@ -118,11 +118,12 @@ macro_rules! call {
 }
 pub(crate) use call;
 
-/// Whether `cuda.h` says of this error that the process must end before CUDA works again.
+/// Whether the process must end before CUDA works again. `cuda.h` says so of all these but 214, an
+/// uncorrectable memory error, after which no result can be trusted.
 pub fn is_fault(error: &Error) -> bool {
     matches!(
         error.driver_code(),
-        Some(214 | 226 | 700 | 702 | 710 | 714..=719 | 721)
+        Some(214 | 226 | 700 | 702 | 710 | 714..=719 | 721 | 810 | 911)
     )
 }
 

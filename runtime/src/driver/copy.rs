@@ -65,6 +65,22 @@ impl Side {
         }
     }
 
+    /// Row `y` alone, at a pitch that the driver cannot refuse.
+    fn only_row(self, y: usize, width: usize) -> Self {
+        match self.memory_type {
+            Self::ARRAY => Self {
+                y: self.y + y,
+                ..self
+            },
+            _ => Self {
+                host: self.row(y),
+                device: self.row(y),
+                pitch: width,
+                ..self
+            },
+        }
+    }
+
     /// The unified address of row `y`.
     fn row(&self, y: usize) -> u64 {
         let first = if self.memory_type == Self::HOST {
@@ -86,29 +102,33 @@ impl Stream {
         let linear = from.memory_type != Side::ARRAY && to.memory_type != Side::ARRAY;
         // SAFETY: the caller's promise. The driver reads the description before it returns.
         unsafe {
+            let whole = |from, to, height| {
+                let copy = Copy2d {
+                    from,
+                    to,
+                    width,
+                    height,
+                };
+                call!(
+                    api,
+                    cuMemcpy2DAsync_v2((&raw const copy).cast::<c_void>(), self.handle)
+                )
+            };
             let rows = || {
-                (0..height).try_for_each(|y| {
-                    call!(
+                (0..height).try_for_each(|y| match linear {
+                    true => call!(
                         api,
                         cuMemcpyAsync(to.row(y), from.row(y), width, self.handle)
-                    )
+                    ),
+                    false => whole(from.only_row(y, width), to.only_row(y, width), 1),
                 })
             };
-            if linear && height == 1 {
+            if height == 1 {
                 return rows();
             }
-            let copy = Copy2d {
-                from,
-                to,
-                width,
-                height,
-            };
-            match call!(
-                api,
-                cuMemcpy2DAsync_v2((&raw const copy).cast::<c_void>(), self.handle)
-            ) {
+            match whole(from, to, height) {
                 // `cuda.h` lets it refuse pitches that are huge or that the driver did not choose.
-                Err(error) if linear && error.driver_code() == Some(INVALID_VALUE) => rows(),
+                Err(error) if error.driver_code() == Some(INVALID_VALUE) => rows(),
                 result => result,
             }
         }

@@ -1,11 +1,10 @@
 //! The poller thread. The GPU cannot wake a thread or a task, so this one looks for their replies.
 
-use std::task::Waker;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Mailbox;
-use crate::sync::stamp;
+use crate::sync::{contain, stamp};
 
 /// How long the poller keeps its core while those that it waits for get nothing.
 const EAGER: Duration = Duration::from_millis(2);
@@ -22,7 +21,7 @@ pub fn poll(mailbox: &Mailbox) {
         crate::sync::fence(crate::sync::Ordering::SeqCst);
         let mut waiting = mailbox.usher(&mut wakers);
         let mut news = !wakers.is_empty();
-        wakers.drain(..).for_each(Waker::wake);
+        wakers.drain(..).for_each(|waker| contain(|| waker.wake()));
         for lane in &mailbox.lanes {
             let (woken, left) = lane.attend(stamp(now));
             news |= woken > 0;

@@ -4,7 +4,7 @@ use std::task::Waker;
 
 use super::Lane;
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use crate::sync::{AtomicU32, AtomicU64, Mutex};
+use crate::sync::{AtomicU32, AtomicU64, Mutex, contain};
 
 /// What a request's owner left behind, to be dropped when the device has finished with it.
 pub type Keepsake = Box<dyn Send>;
@@ -120,7 +120,11 @@ impl Lane {
             state::ABANDONED
         };
         if keepsake.is_some() {
-            *self.guest(place).keepsake.lock() = keepsake;
+            // One that is still there belongs to a handler that may be running.
+            std::mem::forget(std::mem::replace(
+                &mut *self.guest(place).keepsake.lock(),
+                keepsake,
+            ));
         }
         self.mark(place, state);
         self.note_litter();
@@ -154,7 +158,7 @@ impl Lane {
             None
         };
         self.release(place, succeeded == Some(true));
-        drop(keepsake);
+        contain(|| drop(keepsake));
         true
     }
 
@@ -239,7 +243,7 @@ impl Lane {
                 word.fetch_and(!(1 << bit), AcqRel);
                 let waker = current.take();
                 drop(current);
-                waker.into_iter().for_each(Waker::wake);
+                contain(|| waker.into_iter().for_each(Waker::wake));
                 woken += 1;
             }
         }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use warpmail_device::{Message, Operation, Payload};
 
 use super::courier::{Request, Step};
-use super::external::Gate;
 use super::moves::{self, Move};
+use super::status::Status;
 use super::view::{Brand, Kinds, Owner, Use};
 use super::{BufferTicket, Buffers, Dispatch, External, View};
 use crate::buffer::{BufferError, Lead};
@@ -19,9 +19,10 @@ use crate::memory::flush_write_combining;
 
 #[derive(Default)]
 pub struct Plan {
+    /// Has a gate for each [`Step::Open`], in order. It is dropped before the steps, whose driver
+    /// calls could wait for a held stream.
+    pub status: Arc<Status>,
     pub steps: Vec<Step>,
-    /// One for each [`Step::Open`], in order.
-    pub gates: Vec<Gate>,
 }
 
 /// Steps that run one after another with no wait on the host. See
@@ -153,7 +154,7 @@ impl<'c, R: ?Sized> Chain<'c, R> {
     /// and holds up the driver calls that would release it.
     pub fn before<'a>(self, work: impl Into<External<'a>>, limit: Duration) -> Self {
         self.then(|plan, dispatch| {
-            plan.gates.push(work.into().hold(dispatch, limit)?);
+            work.into().hold(dispatch, &plan.status, limit)?;
             plan.steps.push(Step::Open);
             Ok(())
         })

@@ -1,21 +1,21 @@
 //! Accepting chains, and ending them when the runtime ends. Nothing here calls the driver.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{
     AtomicBool,
-    Ordering::{AcqRel, Acquire, Relaxed, Release},
+    Ordering::{AcqRel, Relaxed, Release},
 };
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::chain::Plan;
 use super::courier::Job;
-use super::external::Latches;
+use super::external::{Gate, Latches};
 use super::status::Status;
 use crate::buffer::Pools;
 use crate::error::{Error, ErrorKind, Result};
 use crate::mailbox::Mailbox;
-use crate::sync::{Bell, Mutex, deadline, poll_until};
+use crate::sync::{Bell, Mutex, contain, deadline, poll_until};
 
 /// The chains that can be unfinished at once. The courier looks at each in every pass.
 const MOST_CHAINS: usize = 1024;
@@ -29,8 +29,8 @@ pub struct Dispatch {
     pub(super) courier: Bell,
     /// There may be new jobs.
     posted: AtomicBool,
-    /// Some chain may be holding a stream.
-    gated: AtomicBool,
+    /// The chains that may be holding a stream, submitted or not.
+    gated: Mutex<Vec<Weak<Status>>>,
     book: Mutex<Book>,
 }
 
@@ -52,7 +52,7 @@ impl Dispatch {
             latches: Latches::default(),
             courier: Bell::default(),
             posted: AtomicBool::new(false),
-            gated: AtomicBool::new(false),
+            gated: Mutex::default(),
             book: Mutex::default(),
         })
     }
@@ -61,8 +61,6 @@ impl Dispatch {
         if self.mailbox.process.forked() {
             return Err(Error::forked());
         }
-        let gated = !plan.gates.is_empty();
-        let status = Arc::new(Status::new(plan.gates));
         let mut book = self.book.lock();
         if book.closed || self.mailbox.stopping() {
             return Err(self.mailbox.closed_error());
@@ -74,17 +72,24 @@ impl Dispatch {
             return Err(Error::new(ErrorKind::Full, message));
         }
         book.numbers += 1;
-        let number = book.numbers;
+        let (number, status) = (book.numbers, plan.status);
         book.unfinished.insert(number, status.clone());
         book.new.push(Job::new(number, status.clone(), plan.steps));
         drop(book);
         self.posted.store(true, Release);
         self.courier.ring();
-        if gated {
-            self.gated.store(true, Release);
-            self.mailbox.monitor.ring();
-        }
         Ok(status)
+    }
+
+    /// Gives `status` a gate, and has the monitor mind it.
+    pub(super) fn add_gate(&self, status: &Arc<Status>, gate: Gate) -> Result<()> {
+        status.add_gate(gate);
+        self.gated.lock().push(Arc::downgrade(status));
+        self.mailbox.monitor.ring();
+        if self.mailbox.stopping() {
+            return Err(self.mailbox.closed_error());
+        }
+        Ok(())
     }
 
     /// Moves the new jobs to `jobs`, and tells whether there may have been any.
@@ -98,7 +103,7 @@ impl Dispatch {
 
     pub(super) fn strike_off(&self, number: u64) {
         let status = self.book.lock().unfinished.remove(&number);
-        drop(status);
+        contain(|| drop(status));
     }
 
     /// Refuses new chains.
@@ -124,17 +129,13 @@ impl Dispatch {
     /// The monitor's errand: lets go of streams that were held too long. Returns whether any are
     /// still held.
     pub fn mind_gates(&self) -> bool {
-        if !self.gated.load(Acquire) || !self.gated.swap(false, AcqRel) {
-            return false;
-        }
-        let held = self
-            .unfinished()
-            .iter()
-            .filter(|status| status.mind_gates())
-            .count()
-            > 0;
-        self.gated.fetch_or(held, AcqRel);
-        held
+        let gated = std::mem::take(&mut *self.gated.lock());
+        let holds =
+            |status: &Weak<Status>| status.upgrade().is_some_and(|status| status.mind_gates());
+        let mut held: Vec<_> = gated.into_iter().filter(holds).collect();
+        let mut gated = self.gated.lock();
+        gated.append(&mut held);
+        !gated.is_empty()
     }
 
     /// Called once every lane has ended. The courier normally ends its chains itself; this ends
@@ -142,7 +143,9 @@ impl Dispatch {
     pub fn wind_up(&self) {
         self.close();
         poll_until(deadline(GRACE), || self.drained());
-        for status in self.unfinished() {
+        let gated = std::mem::take(&mut *self.gated.lock());
+        let gated = gated.iter().filter_map(Weak::upgrade);
+        for status in self.unfinished().into_iter().chain(gated) {
             status.finish(Err(self.mailbox.closed_error()));
         }
         self.pools.janitor.dismiss();

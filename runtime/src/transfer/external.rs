@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Release};
 use std::time::{Duration, Instant};
 
 use super::Dispatch;
+use super::status::Status;
 use crate::buffer::{Block, Memory};
 use crate::driver::{Event, Handle, Stream};
 use crate::error::Result;
@@ -65,7 +66,13 @@ impl External<'_> {
         }
     }
 
-    pub(super) fn hold(self, dispatch: &Dispatch, limit: Duration) -> Result<Gate> {
+    /// Holds it behind a new gate of `status`.
+    pub(super) fn hold(
+        self,
+        dispatch: &Dispatch,
+        status: &Arc<Status>,
+        limit: Duration,
+    ) -> Result<()> {
         let context = dispatch.pools.gpu(WHAT)?;
         let _entered = context.enter()?;
         let spare = dispatch.latches.lock().pop();
@@ -83,6 +90,8 @@ impl External<'_> {
             deadline: deadline(limit),
             limit,
         };
+        // First, since from here on a free anywhere can block this thread until the gate opens.
+        dispatch.add_gate(status, gate)?;
         // SAFETY: as in `snapshot`. The word stays mapped until its pool is freed, which waits for
         // every stream.
         unsafe {
@@ -94,7 +103,7 @@ impl External<'_> {
                 context.hold_for_word(self.handle, address, value)?;
             }
         }
-        Ok(gate)
+        Ok(())
     }
 }
 

@@ -12,7 +12,7 @@ use std::task::Waker;
 use super::external::Gate;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ring::Keepsake;
-use crate::sync::{Mutex, passed};
+use crate::sync::{Mutex, contain, passed};
 
 /// How a chain ended.
 pub struct Outcome {
@@ -46,15 +46,8 @@ struct State {
 }
 
 impl Status {
-    pub fn new(gates: Vec<Gate>) -> Self {
-        let state = Mutex::new(State {
-            gates: gates.into(),
-            ..State::default()
-        });
-        Self {
-            state,
-            ..Self::default()
-        }
+    pub fn add_gate(&self, gate: Gate) {
+        self.state.lock().gates.push_back(gate);
     }
 
     /// Asks leave for the device to use the buffers.
@@ -126,7 +119,7 @@ impl Status {
         let waker = state.waker.take();
         self.finished.store(true, Release);
         drop(state);
-        waker.into_iter().for_each(Waker::wake);
+        contain(|| waker.into_iter().for_each(Waker::wake));
     }
 
     #[inline]

@@ -101,6 +101,49 @@ fn registered_memory_is_used_where_it_is_and_comes_back() {
     }
 }
 
+/// An owner that holds its elements itself, and panics when it is dropped with a 13 in front.
+#[derive(Debug)]
+struct Inline([u32; 2048]);
+
+impl std::ops::Deref for Inline {
+    type Target = [u32];
+
+    fn deref(&self) -> &[u32] {
+        &self.0
+    }
+}
+
+impl std::ops::DerefMut for Inline {
+    fn deref_mut(&mut self) -> &mut [u32] {
+        &mut self.0
+    }
+}
+
+impl Drop for Inline {
+    fn drop(&mut self) {
+        assert_ne!(self.0[0], 13, "as this test intends");
+    }
+}
+
+#[test]
+fn an_owner_can_hold_its_elements_inline_and_panic_when_it_is_dropped() {
+    let (_deadline, runtime) = (deadline(), runtime());
+    let raise = runtime.client::<Raise>().unwrap();
+    let (pause, faulty) = (runtime.pause(LONG), runtime.register(Inline([13; 2048])));
+    drop((raise.submit_with(&0, faulty.unwrap()).unwrap(), pause));
+    // None of these may be given memory that an earlier one still has pinned.
+    let tickets = [1, 2, 3, 4].map(|word| {
+        let buffer = runtime.register(Inline([word; 2048])).unwrap();
+        (
+            word,
+            runtime.unregister(raise.call_with(&1, buffer).unwrap().1),
+        )
+    });
+    for (word, mut ticket) in tickets {
+        assert_eq!(ticket.wait_timeout(LONG).unwrap().1.0, [word + 1; 2048]);
+    }
+}
+
 #[test]
 fn a_grid_reads_and_writes_buffers() {
     let (_deadline, runtime) = (deadline(), start(builder().grid_blocks(4)));

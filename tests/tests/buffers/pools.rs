@@ -135,3 +135,20 @@ fn nothing_waits_for_a_kernel_that_never_leaves() {
     runtime.shutdown(LONG).unwrap();
     assert_eq!(ticket.wait().unwrap().1, [9]);
 }
+
+#[test]
+fn threads_that_grow_a_small_pool_together_all_get_room() {
+    let _deadline = deadline();
+    for _ in 0..20 {
+        let runtime = start(builder().host_pool_bytes(MIB));
+        let line = std::sync::Barrier::new(16);
+        std::thread::scope(|scope| {
+            for _ in 0..16 {
+                scope.spawn(|| {
+                    line.wait();
+                    assert_eq!(runtime.mapped_buffer::<u8>(256).unwrap().len(), 256);
+                });
+            }
+        });
+    }
+}

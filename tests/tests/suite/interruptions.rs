@@ -215,3 +215,23 @@ fn kill_does_not_wait_for_ever_for_a_handler_that_never_looks() {
     let again = NARROW.start(builder());
     assert_eq!(again.client::<Prime>().unwrap().call(&0).unwrap(), 2);
 }
+
+#[test]
+fn a_kill_ends_a_pause_that_waits_for_a_handler() {
+    let _deadline = deadline();
+    let runtime = NARROW.start(builder());
+    let busy = runtime.client::<Busy>().unwrap();
+    let running = busy.submit(&1_500_000).unwrap();
+    await_running(&runtime, &busy);
+    thread::scope(|scope| {
+        let pausing = scope.spawn(|| runtime.pause(Duration::MAX).map(drop));
+        thread::sleep(10 * BRIEF);
+        may_have_run(runtime.kill(BRIEF), ErrorKind::Stuck);
+        thread::sleep(100 * BRIEF);
+        assert!(pausing.is_finished());
+        never_ran(pausing.join().unwrap(), ErrorKind::Stopped);
+    });
+    may_have_run(running.wait(), ErrorKind::Stuck);
+    // The handler returns, and the kernel leaves, before the next test needs the GPU.
+    thread::sleep(Duration::from_millis(1200));
+}

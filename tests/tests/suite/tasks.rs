@@ -119,3 +119,24 @@ fn a_stop_wakes_tasks_that_wait_for_a_reply_or_a_slot() {
         }
     }
 }
+
+#[test]
+fn a_waker_that_panics_costs_no_other_task_its_wake() {
+    struct Faulty(AtomicU32);
+    impl Wake for Faulty {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, SeqCst);
+            panic!("as this test intends");
+        }
+    }
+    let _deadline = deadline();
+    let (runtime, mix) = start_mix(builder());
+    let faulty = Arc::new(Faulty(AtomicU32::new(0)));
+    for round in 1..=2 {
+        let pause = runtime.pause(LONG).unwrap();
+        let (ticket, waker) = (pin!(mix.submit(&1).unwrap()), Waker::from(faulty.clone()));
+        assert!(ticket.poll(&mut Context::from_waker(&waker)).is_pending());
+        drop(pause);
+        eventually("the task is woken", || faulty.0.load(SeqCst) == round);
+    }
+}

@@ -38,14 +38,14 @@ unsafe fn warp_sum<const N: usize>(
     add_term: impl Fn(usize, [f32; N]) -> [f32; N],
 ) -> [f32; N] {
     // SAFETY: the index only picks terms.
-    let lane = unsafe { block.raw_thread() }.0 % LANES;
+    let lane = unsafe { block.raw_thread() }.0 & (LANES - 1);
     let mut sums = (0..count / LANES).fold(
         start.map(|x| if lane == 0 { x } else { 0.0 }),
         |sums, turn| add_term(turn * LANES + lane, sums),
     );
     for step in 0..LANES.ilog2() {
-        // SAFETY: the caller's promise.
         sums = sums.map(|sum| {
+            // SAFETY: the caller's promise.
             sum + f32::from_bits(unsafe { block.raw_shuffle_xor(sum.to_bits(), 1 << step) })
         });
     }
@@ -81,7 +81,7 @@ unsafe fn layer<const N: usize>(
                 core::array::from_fn(|gate| multiply_add(weights[gate], x, sums[gate]))
             });
             let next = last.next(Gates { of }, sigmoid);
-            if thread % LANES == 0 {
+            if thread.is_multiple_of(LANES) {
                 finish(unit, next.output, companion);
                 (*memory)[unit] = next;
             }

@@ -81,8 +81,9 @@ impl Window {
             watch::refresh(desk);
             desk.first_missing.store(u32::MAX, Relaxed);
             desk.first_alone.store(u32::MAX, Relaxed);
-            // Also the barrier between the last reply's reads of staging and the next writes.
-            if crew::any(desk.claim.wanted()) {
+            // Also the barrier between the last reply's reads of staging and the next writes. A job
+            // always reads once, or a lane that keeps being wanted in vain would serve nothing.
+            if crew::any(self.ready > 0 && desk.claim.wanted()) {
                 return Next::Done;
             }
             let short = if self.at == self.ready {

@@ -43,6 +43,8 @@ pub const EVENT_BYTES: usize = 240;
 pub const PARTIAL_BYTES: usize = 32;
 /// The most that all blocks together can pass through one `exchange`.
 pub const EXCHANGE_BYTES: usize = 64 * 1024;
+/// On the length of an output: it is at the address of the `destination` service already.
+pub const DELIVERED: u32 = 1 << 31;
 /// A flag of `exchange`: it also orders writes to buffers between blocks.
 pub const FENCE: u32 = 1;
 /// A flag of `exchange`: only rank 0 waits, and gets the parts and the others' failures. No
@@ -144,6 +146,9 @@ services! {
     fn partials() -> *mut u8;
     /// Where an output of `len` bytes goes, aligned to 16; null if that is over the limit.
     fn output(len: u32) -> *mut u8;
+    /// Where the host reads an output of over [`SMALL_BYTES`], aligned to 16; null in a grid. A
+    /// handler that writes all of it there, having asked `output`, adds [`DELIVERED`] to its length.
+    fn destination() -> *mut u8;
     /// The index of the lane.
     fn lane() -> u32;
     /// The calling block's place in the grid.

@@ -40,7 +40,9 @@ pub use payload::Payload;
 /// What the macros and the runtime need. Nothing here is stable.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::handler::call::{BlockWide, Call, GridWide, OneThread, Room, UNKNOWN, Width};
+    pub use crate::handler::call::{
+        BlockWide, Call, GridWide, OneThread, Room, UNKNOWN, Width, is_operation,
+    };
     pub use crate::handler::{BufferList, describe_operation, describe_program};
     pub use crate::message::{Described, Pod, Text, Zeroable, zeroed};
     #[cfg(not(target_arch = "nvptx64"))]

@@ -188,9 +188,9 @@ impl<'a, P: Handlers> Block<'a, P> {
         reply: Reply<'_, T>,
         elements: &[T],
     ) -> Result<(), Failure> {
-        let to = reply.reserve(elements.len())?;
+        let to = reply.reserve_to_send(size_of_val(elements))?;
         // SAFETY: nothing else can reach the reply, and a barrier follows the handler.
-        unsafe { platform::copy(to.cast(), elements.as_ptr().cast(), size_of_val(elements)) };
+        unsafe { platform::copy(to, elements.as_ptr().cast(), size_of_val(elements)) };
         Ok(())
     }
 

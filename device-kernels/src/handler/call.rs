@@ -9,6 +9,7 @@ use super::{
 use crate::abi::{self, BufferArg, SMALL_BYTES, outcome, status};
 use crate::message::{Message, zeroed};
 use crate::payload::Payload;
+use crate::platform;
 use crate::wire::BATCH_BYTES;
 
 /// How many threads run a handler, and so how it may write.
@@ -231,6 +232,16 @@ impl<W: Width, O: Operation> Call<W, O> {
             }
         }
         outcome(status::OK, room.len)
+    }
+}
+
+/// Whether `op` is `number`. The first operation gets a test of its own, ahead of the others' jump
+/// table, which costs a round trip about 0.1 us.
+#[inline(always)]
+pub fn is_operation(op: u32, number: u32) -> bool {
+    match number {
+        0 => platform::opaque(op << 16) == 0,
+        _ => op == number,
     }
 }
 

@@ -205,7 +205,7 @@ macro_rules! program {
                 #[allow(clippy::enum_variant_names, clippy::upper_case_acronyms)]
                 enum __Number { $($op),* }
                 $($crate::__program! {
-                    run [op == __Number::$op as u32, BLOCK, input, len, output]
+                    run [$crate::__private::is_operation(op, __Number::$op as u32), BLOCK, input, len, output]
                     $width $op [$($buffer),*] $($handler $(, $stateful)?)?
                 })*
                 $crate::__private::UNKNOWN

@@ -121,6 +121,25 @@ impl<T: Message> Reply<'_, T> {
         *self.len = bytes as u32;
         Ok(core::ptr::slice_from_raw_parts_mut(place.cast(), count))
     }
+
+    /// Like `reserve`, for a reply that is written once and never read. A long one then goes
+    /// straight to the host.
+    #[inline(always)]
+    pub(super) fn reserve_to_send(self, bytes: usize) -> Result<*mut u8, Failure> {
+        let staging = output(bytes)?;
+        *self.len = bytes as u32;
+        if bytes <= abi::SMALL_BYTES {
+            return Ok(staging);
+        }
+        core::hint::cold_path();
+        // SAFETY: only a running handler gets here.
+        let destination = unsafe { abi::destination() };
+        if destination.is_null() {
+            return Ok(staging);
+        }
+        *self.len |= abi::DELIVERED;
+        Ok(aligned(destination))
+    }
 }
 
 /// Where an output of `bytes` goes.

@@ -77,7 +77,7 @@ impl<'a, P: Handlers> Thread<'a, P> {
         elements: &[T],
     ) -> Result<(), Failure> {
         let to = reply.reserve(elements.len())?.cast();
-        // SAFETY: as in `reply`; a reply is aligned to 16 and ends in a whole cell.
+        // SAFETY: as in `reply`.
         unsafe { crate::platform::copy_alone(to, elements.as_ptr().cast(), size_of_val(elements)) };
         Ok(())
     }

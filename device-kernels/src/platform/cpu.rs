@@ -22,13 +22,13 @@ pub unsafe fn load16(from: *const Words) -> Words {
         #[cfg(target_arch = "x86_64")]
         {
             let value: core::arch::x86_64::__m128i;
-            core::arch::asm!("movdqa {}, [{}]", out(xmm_reg) value, in(reg) from, options(nostack, preserves_flags));
+            core::arch::asm!("movdqa {}, [{}]", out(xmm_reg) value, in(reg) from, options(readonly, nostack, preserves_flags));
             core::mem::transmute::<core::arch::x86_64::__m128i, Words>(value)
         }
         #[cfg(target_arch = "aarch64")]
         {
             let (low, high): (u64, u64);
-            core::arch::asm!("ldp {}, {}, [{}]", out(reg) low, out(reg) high, in(reg) from, options(nostack, preserves_flags));
+            core::arch::asm!("ldp {}, {}, [{}]", out(reg) low, out(reg) high, in(reg) from, options(readonly, nostack, preserves_flags));
             core::mem::transmute::<[u64; 2], Words>([low, high])
         }
     }
@@ -84,6 +84,8 @@ pub fn compare_exchange(word: &AtomicU32, expected: u32, new: u32) -> bool {
     word.compare_exchange(expected, new, Relaxed, Relaxed)
         .is_ok()
 }
+
+pub fn keep_rolled() {}
 
 pub fn fence_block() {}
 

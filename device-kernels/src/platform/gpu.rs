@@ -74,6 +74,13 @@ pub fn opaque(value: u32) -> u32 {
     hidden
 }
 
+/// At the top of a loop's body: keeps the driver's compiler from unrolling it.
+#[inline(always)]
+pub fn keep_rolled() {
+    // SAFETY: it is only a directive.
+    unsafe { asm!(".pragma \"nounroll\";", options(nostack)) };
+}
+
 /// Orders this thread's earlier accesses before its later ones, within the block.
 #[inline(always)]
 pub fn fence_block() {
@@ -119,36 +126,30 @@ unsafe extern "C" {
 /// Copies `len` bytes on one thread, where the compiler would move one byte at a time.
 ///
 /// # Safety
-/// The ranges are apart, and `to` is aligned to 16 and has room to the next multiple of 16.
+/// The ranges are apart, and `to` is from the `output` service.
 #[inline(always)]
 pub unsafe fn copy_alone(to: *mut u8, from: *const u8, len: usize) {
-    const STEP: u32 = 8;
-    // SAFETY: the caller's promise. A last, partial cell of shared memory can be read whole.
+    // SAFETY: the caller's promise. In shared memory both inputs and outputs have more of the desk
+    // behind them, and an output's staging has room to spare, so the last step can be whole.
     unsafe {
-        if !(is_shared(from) & from.addr().is_multiple_of(16)) {
+        if !(is_shared(from) & is_shared(to) & from.addr().is_multiple_of(16)) {
             core::hint::cold_path();
             return to.copy_from_nonoverlapping(from, len);
         }
-        let (mut to, mut from, mut left) = (to.cast::<u128>(), from.cast::<u128>(), len as i32);
-        while left > 0 {
-            let wanted = |step: usize| step as i32 * 16 < left;
-            let cells: [u128; STEP as usize] = core::array::from_fn(|step| {
-                let (low, high): (u64, u64);
-                asm!(
-                    "{{ .reg .pred on; setp.ne.u32 on, {}, 0; @on ld.v2.u64 {{{}, {}}}, [{}]; }}",
-                    in(reg32) u32::from(wanted(step)), out(reg64) low, out(reg64) high,
-                    in(reg64) from.wrapping_add(step), options(readonly, nostack),
-                );
-                u128::from(low) | u128::from(high) << 64
-            });
-            for (step, cell) in cells.iter().enumerate().filter(|(step, _)| wanted(*step)) {
-                to.add(step).write(*cell);
-            }
-            (to, from) = (
-                to.wrapping_add(STEP as usize),
-                from.wrapping_add(STEP as usize),
+        let mut done = 0;
+        while done < len as u32 {
+            asm!(
+                "{{ .reg .b64 from, to, w<12>;",
+                "cvta.to.shared.u64 from, {}; cvta.to.shared.u64 to, {};",
+                "ld.shared.v2.b64 {{w0, w1}}, [from]; ld.shared.v2.b64 {{w2, w3}}, [from + 16];",
+                "ld.shared.v2.b64 {{w4, w5}}, [from + 32]; ld.shared.v2.b64 {{w6, w7}}, [from + 48];",
+                "ld.shared.v2.b64 {{w8, w9}}, [from + 64]; ld.shared.v2.b64 {{w10, w11}}, [from + 80];",
+                "st.shared.v2.b64 [to], {{w0, w1}}; st.shared.v2.b64 [to + 16], {{w2, w3}};",
+                "st.shared.v2.b64 [to + 32], {{w4, w5}}; st.shared.v2.b64 [to + 48], {{w6, w7}};",
+                "st.shared.v2.b64 [to + 64], {{w8, w9}}; st.shared.v2.b64 [to + 80], {{w10, w11}}; }}",
+                in(reg64) from.add(done as usize), in(reg64) to.add(done as usize), options(nostack),
             );
-            left = opaque((left - 16 * STEP as i32) as u32) as i32;
+            done = opaque(done + 96);
         }
     }
 }

@@ -29,6 +29,8 @@ pub(crate) fn pipeline<const DEPTH: usize, T: Copy + Default>(
     // Counts that the serve loop uses fit 32 bits, which halves the GPU's index arithmetic.
     let (count, threads, mut first) = (count as u32, crew::THREADS as u32, crew::thread() as u32);
     while first < count {
+        // Most of these loops run once, so the set-up of an unrolled one would be most of their time.
+        keep_rolled();
         let index = |step: usize| first + step as u32 * threads;
         let mut values = [T::default(); DEPTH];
         for (step, value) in values.iter_mut().enumerate() {
@@ -41,7 +43,6 @@ pub(crate) fn pipeline<const DEPTH: usize, T: Copy + Default>(
                 store(index(step) as usize, value);
             }
         }
-        // Most of these loops run once, so the set-up of an unrolled one would be most of their time.
         first = opaque(index(DEPTH));
     }
 }

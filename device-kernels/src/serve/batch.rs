@@ -302,20 +302,42 @@ pub fn publish(desk: &Desk, job: Job) {
         crew::sync();
         release(); // E3
     }
-    spread(count * HEAD_CELLS, |index| {
-        let (offset, cell) = (index / HEAD_CELLS, index % HEAD_CELLS);
-        let ((reply, slot, from), seq) = (result(offset), job.seq + offset as u32);
-        // SAFETY: the cell is the reply's, and an entry holds two heads' worth.
-        let put = |cell: usize| unsafe {
-            let payload = from.cast::<[u32; 3]>().add(cell).read();
-            put_cell(ring.strip(cell).at(slot), payload, reply.0.tag(seq, cell));
-        };
-        if !reply.0.fenced() && reply.0.has_cell(HEAD_CELLS + cell) {
-            cold_path();
-            put(HEAD_CELLS + cell);
-        }
-        put(cell);
-    });
+    let (heads, long) = (ring.strip(0), core::cell::Cell::new(false));
+    // SAFETY: here and below, the cell is the reply's, and an entry holds two heads' worth.
+    let payload = |from: *mut u8, cell: usize| unsafe { from.cast::<[u32; 3]>().add(cell).read() };
+    pipeline::<2, (usize, Words)>(
+        count * HEAD_CELLS,
+        |index| {
+            let (offset, cell) = (index / HEAD_CELLS, index % HEAD_CELLS);
+            let (reply, slot, from) = result(offset);
+            let [a, b, c] = payload(from, cell);
+            long.set(long.get() | (!reply.0.fenced() & reply.0.has_cell(HEAD_CELLS)));
+            (
+                slot,
+                Words([a, b, c, reply.0.tag(job.seq + offset as u32, cell)]),
+            )
+        },
+        // SAFETY: see above.
+        |index, (slot, value)| unsafe { &*heads.at(slot).add(index % HEAD_CELLS) }.store(value),
+    );
+    if long.get() {
+        cold_path();
+        spread(count * TAIL_CELLS, |index| {
+            let (offset, cell) = (index / TAIL_CELLS, HEAD_CELLS + index % TAIL_CELLS);
+            let ((reply, slot, from), seq) = (result(offset), job.seq + offset as u32);
+            if !reply.0.fenced() && reply.0.has_cell(cell) {
+                // SAFETY: see above.
+                unsafe {
+                    put_cell(
+                        ring.strip(cell).at(slot),
+                        payload(from, cell),
+                        tail_tag(seq),
+                    )
+                };
+            }
+        });
+    }
 }
 
+// So the thread that writes a cell of a reply's head also writes that of its tail.
 const _: () = assert!(TAIL_CELLS == HEAD_CELLS);

@@ -17,8 +17,8 @@ impl Claim {
     /// The watcher wants the lane, so no new job may start.
     const WANTED: u32 = 2;
 
-    /// Looks at an idle lane after which a scout gives up waiting: about a microsecond.
-    const IDLE_LOOKS: u32 = 32;
+    /// Looks at an idle lane after which no other scout has its next request.
+    const IDLE_LOOKS: u32 = 8;
 
     /// Starts out held.
     pub fn open(&self, cursor: u32) {
@@ -59,7 +59,8 @@ impl Claim {
     }
 
     /// Like [`Claim::take`], but waits for the fewer than `reach` requests before it, since the
-    /// host may overwrite this one's copies meanwhile. Only one warp waits with each request.
+    /// host may overwrite this one's copies meanwhile. Only one warp waits with each request. If
+    /// the scouts have missed one of those, it takes the lane for that one instead.
     #[inline(always)]
     pub fn take_in_turn(&self, seq: u32, reach: u32) -> bool {
         warp::by_first(|| {
@@ -68,10 +69,16 @@ impl Claim {
             };
             let mut word = self.word.load(Relaxed);
             if ahead(word) && self.held.swap(seq, Relaxed) != seq {
-                // An idle lane is waiting for an earlier request, which may be slow to be found.
                 let mut patience = Self::IDLE_LOOKS;
-                while ahead(word) && patience > 0 {
-                    patience -= u32::from(word & Self::BUSY == 0);
+                while ahead(word) {
+                    patience = if word & Self::BUSY == 0 {
+                        patience - 1
+                    } else {
+                        Self::IDLE_LOOKS
+                    };
+                    if patience == 0 {
+                        return self.take_alone(word >> 2);
+                    }
                     word = self.word.load(Relaxed);
                 }
             }

@@ -142,10 +142,6 @@ pub struct Plan {
     pub lane: u32,
     /// This block's place in the grid, and zero outside it.
     pub rank: u32,
-    #[cfg_attr(
-        not(target_arch = "nvptx64"),
-        expect(dead_code, reason = "the CPU has no followers")
-    )]
     pub in_grid: u32,
     pub deadline: u64,
 }

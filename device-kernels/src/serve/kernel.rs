@@ -185,7 +185,9 @@ fn poll(desk: &Desk, index: usize, copies: u32) {
 fn await_turn(rate: u32, share: u32) {
     let phase = || cycles().wrapping_mul(rate).wrapping_sub(share);
     let mut last = phase();
-    loop {
+    // A scout that is a little late goes at once. Were it to wait, slow reads would make all of
+    // them skip every other period.
+    while last >= u32::MAX / 4 {
         let now = phase();
         if now < last {
             return;

@@ -51,15 +51,11 @@ pub unsafe fn furnish(desk: &Desk, launch: &Launch, block: u32) {
         in_grid: u32::from(launch.grid_blocks > 0 && lane == launch.lanes - 1),
         deadline: now_ns().saturating_add(launch.lease_ns),
     });
-    for flag in [
-        &desk.stopping,
-        &desk.retiring,
-        &desk.quitting,
-        &desk.leaving,
-        &desk.panicked,
-    ] {
-        flag.store(0, Relaxed);
-    }
+    desk.stopping.store(0, Relaxed);
+    desk.retiring.store(0, Relaxed);
+    desk.quitting.store(0, Relaxed);
+    desk.leaving.store(0, Relaxed);
+    desk.panicked.store(0, Relaxed);
     desk.width.store(
         desk.home().width.load(Relaxed).max(HEAD_CELLS as u32),
         Relaxed,

@@ -157,6 +157,12 @@ impl<const ROWS: usize> Sight<ROWS> {
             if !(patient && desk.claim.take_in_turn(seq, REACH)) {
                 return Turn::Nothing;
             }
+            let cursor = warp::uniform(desk.claim.cursor());
+            if cursor != seq {
+                desk.job.set(Job::order(cursor, Job::BEHIND));
+                crew::wake();
+                return Turn::Posted;
+            }
             suspect = desk.maybe_cancelled(seq);
         }
         self.stage_at(desk.input.ptr().cast());

@@ -50,6 +50,16 @@ pub fn output(desk: &Desk, len: u32) -> *mut u8 {
 }
 
 #[inline(always)]
+pub fn destination(desk: &Desk) -> *mut u8 {
+    let (plan, slot) = (desk.plan(), desk.job.get().request.slot());
+    if plan.in_grid == 0 {
+        plan.replies.body(slot).cast_mut().cast()
+    } else {
+        core::ptr::null_mut()
+    }
+}
+
+#[inline(always)]
 pub fn lane(desk: &Desk) -> u32 {
     desk.plan().lane
 }

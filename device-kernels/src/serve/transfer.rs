@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::desk::{Desk, Job};
-use crate::abi::status;
+use crate::abi::{DELIVERED, status};
 use crate::platform::{crew, pipeline, spread};
 use crate::wire::{COPY_CELLS, Cell, HEAD_CELLS, Reply, Request, Words, release, tail_tag};
 
@@ -71,7 +71,7 @@ pub fn fetch(desk: &Desk, job: Job) -> bool {
 pub fn reply_for(desk: &Desk, outcome: u64) -> Reply {
     let (code, value) = ((outcome >> 32) as u32, outcome as u32);
     let len = if code == status::OK {
-        value as usize
+        (value & !DELIVERED) as usize
     } else {
         0
     };
@@ -82,7 +82,7 @@ pub fn reply_for(desk: &Desk, outcome: u64) -> Reply {
 #[inline(always)]
 pub fn publish(desk: &Desk, job: Job, reply: Reply, from: *const u8) {
     let (ring, slot) = (&desk.plan().replies, job.request.slot());
-    if reply.0.fenced() {
+    if reply.0.fenced() && (reply.status() != status::OK || reply.value() & DELIVERED == 0) {
         let body = ring.body(slot);
         pipeline::<8, Words>(
             reply.0.bytes().div_ceil(16),

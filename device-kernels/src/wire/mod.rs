@@ -38,7 +38,7 @@ pub const COPY_CELLS: usize = if cfg!(loom) { 8 } else { 96 };
 /// A message of more cells than this goes into only [`WIDE_COPIES`] copies.
 pub const NARROW_CELLS: usize = 32;
 /// The copies that carry a wide message.
-pub const WIDE_COPIES: usize = 3;
+pub const WIDE_COPIES: usize = 4;
 /// The most slots in a ring.
 pub const MAX_SLOTS: usize = if cfg!(loom) { 2 } else { 1024 };
 /// The device counts requests in this many bits.

@@ -8,6 +8,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use warpmail_device::wire::HEAD_BYTES;
 use warpmail_device::{Operation, Payload};
 
 use super::Output;
@@ -127,6 +128,31 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Stream<O, 
         true
     }
 
+    /// The next outcome, whatever it takes.
+    #[inline(never)]
+    fn refill_and_wait(&mut self) -> Option<Result<Output<O>>> {
+        if self.until_refill == 0 {
+            self.refill();
+        }
+        self.until_refill = self.until_refill.saturating_sub(1);
+        let pending = match self.in_flight.pop_front() {
+            Some(place) => Pending {
+                lane: self.lane,
+                place,
+            },
+            None => match self.send_alone()? {
+                Ok(pending) => pending,
+                Err(error) => return Some(Err(error)),
+            },
+        };
+        pending
+            .lane(&self.channel)
+            .prefetch_reply(pending.place, LOOKAHEAD);
+        let mut out = O::Output::blank();
+        let result = pending.wait::<O::Output>(&self.channel, &mut out, &mut { Patience::ENDLESS });
+        Some(result.unwrap_or_else(|| Err(timed_out())).map(|()| out))
+    }
+
     /// With nothing in flight, the next input goes the way of any call: it waits for a slot, or
     /// gets the error that says why it cannot be sent.
     #[cold]
@@ -143,28 +169,23 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Stream<O, 
 impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Iterator for Stream<O, I> {
     type Item = Result<Output<O>>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        if self.until_refill == 0 {
-            self.refill();
+        let mailbox = &*self.channel.mailbox;
+        if let Some(len @ ..=HEAD_BYTES) = O::Output::FIXED
+            && let Some(&place) = self.in_flight.front()
+            && self.until_refill > 0
+            && !mailbox.process.forked()
+        {
+            let (lane, mut out) = (&mailbox.lanes[self.lane], O::Output::blank());
+            lane.prefetch_reply(place, LOOKAHEAD);
+            if lane.take_head(place, O::Output::resize(&mut out, len)) {
+                self.in_flight.pop_front();
+                self.until_refill -= 1;
+                return Some(Ok(out));
+            }
         }
-        self.until_refill = self.until_refill.saturating_sub(1);
-        let pending = match self.in_flight.pop_front() {
-            Some(place) => Pending {
-                lane: self.lane,
-                place,
-            },
-            None => match self.send_alone()? {
-                Ok(pending) => pending,
-                Err(error) => return Some(Err(error)),
-            },
-        };
-        if let Some(ahead) = self.in_flight.get(LOOKAHEAD) {
-            pending.lane(&self.channel).prefetch_reply(*ahead);
-        }
-        let mut out = O::Output::blank();
-        let result = pending.wait::<O::Output>(&self.channel, &mut out, &mut { Patience::ENDLESS });
-        Some(result.unwrap_or_else(|| Err(timed_out())).map(|()| out))
+        self.refill_and_wait()
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

@@ -4,7 +4,7 @@
 //! scope registers and labels. Whatever is not understood stays a call, which is only slower.
 
 /// Longer bodies stay calls. They gain little, and the compiler's time grows faster than their size.
-const LONGEST_BODY: usize = 48 * 1024;
+const LONGEST_BODY: usize = 192 * 1024;
 
 /// Replaces the calls of `called` with the body of `function`. Line numbers stay as they were.
 pub fn inline(module: &str, called: &str, function: &str) -> String {

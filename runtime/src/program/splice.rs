@@ -13,13 +13,14 @@ const HEADER_END: &str = ".address_size 64";
 const EXPORTS: [&str; 4] = ["run_thread", "run_block", "init", "describe"];
 /// What is inlined, as the name that is called and the function behind it. The program's own come
 /// last, so that they bring their inlined services with them.
-const INLINED: [(&str, &str); 12] = [
+const INLINED: [(&str, &str); 13] = [
     ("warpmail_state", "warpmail_state"),
     ("warpmail_params", "warpmail_params"),
     ("warpmail_scratch", "warpmail_scratch"),
     ("warpmail_shard", "warpmail_shard"),
     ("warpmail_partials", "warpmail_partials"),
     ("warpmail_output", "warpmail_output"),
+    ("warpmail_destination", "warpmail_destination"),
     ("warpmail_lane", "warpmail_lane"),
     ("warpmail_rank", "warpmail_rank"),
     ("warpmail_ranks", "warpmail_ranks"),

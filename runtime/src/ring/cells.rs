@@ -1,5 +1,7 @@
 //! Bytes into tagged cells and back.
 
+use std::mem::MaybeUninit;
+
 use warpmail_device::wire::{CELL_BYTES, Cell, HEAD_BYTES, HEAD_CELLS, Head, Words, tail_tag};
 
 /// A cell from the first 12 of 16 bytes. One vector operation, where four words would each go
@@ -68,10 +70,28 @@ pub fn unpack_head(head: &[Words; HEAD_CELLS], out: &mut [u8]) {
 }
 
 #[inline(always)]
-pub fn store_head(to: &[Cell], head: &[Words; HEAD_CELLS]) {
+pub fn store_cells(to: &[Cell], cells: &[Words]) {
     to.iter()
-        .zip(head)
+        .zip(cells)
         .for_each(|(cell, value)| cell.store(*value));
+}
+
+/// The cells of `bytes`, which follow the head of message `seq`, as far as they fit `lines`.
+#[inline(always)]
+pub fn pack_tail<'a>(
+    seq: u32,
+    bytes: &[u8],
+    lines: &'a mut [MaybeUninit<[Words; HEAD_CELLS]>],
+) -> &'a [Words] {
+    let count = bytes
+        .len()
+        .div_ceil(CELL_BYTES)
+        .min(lines.len() * HEAD_CELLS);
+    for (line, bytes) in lines.iter_mut().zip(bytes.chunks(HEAD_BYTES)) {
+        line.write(pack_line(padded(bytes), |_| tail_tag(seq)));
+    }
+    // SAFETY: the loop has written the lines that hold that many cells.
+    unsafe { std::slice::from_raw_parts(lines.as_ptr().cast(), count) }
 }
 
 /// Writes `bytes`, which follow the head of message `seq`.
@@ -80,10 +100,10 @@ pub fn store_tail(to: &[Cell], seq: u32, bytes: &[u8]) {
     let (lines, rest) = bytes.as_chunks();
     let (whole, last) = to[..bytes.len().div_ceil(CELL_BYTES)].split_at(lines.len() * HEAD_CELLS);
     for (bytes, line) in lines.iter().zip(whole.as_chunks::<HEAD_CELLS>().0) {
-        store_head(line, &pack_line(*bytes, |_| tail_tag(seq)));
+        store_cells(line, &pack_line(*bytes, |_| tail_tag(seq)));
     }
     if !rest.is_empty() {
-        store_head(last, &pack_line(padded(rest), |_| tail_tag(seq)));
+        store_cells(last, &pack_line(padded(rest), |_| tail_tag(seq)));
     }
 }
 

@@ -14,6 +14,8 @@ mod models;
 mod receive;
 mod send;
 mod slot;
+mod turn;
+mod write;
 
 use std::cell::UnsafeCell;
 use std::sync::Arc;
@@ -21,9 +23,10 @@ use std::sync::Arc;
 pub use control::End;
 use crossbeam::utils::CachePadded;
 pub use receive::Arrival;
-pub use send::{Envelope, ParamStore, Turn};
 pub use slot::{Keepsake, Place};
+pub use turn::Turn;
 use warpmail_device::wire::{Board, Ring};
+pub use write::{Envelope, ParamStore};
 
 use crate::sync::{AtomicBool, AtomicU32, AtomicU64, Bell, Ordering::Relaxed};
 
@@ -63,10 +66,10 @@ pub struct Lane {
 }
 
 struct Producer {
-    /// The next sequence number, and three flags: see `send`.
+    /// The next sequence number, and three flags: see `turn`.
     tail: AtomicU64,
     /// Belongs to whoever holds the [`Turn`].
-    writer: UnsafeCell<send::Writer>,
+    writer: UnsafeCell<turn::Writer>,
 }
 
 // SAFETY: the board is atomics, and the writer is guarded by the tail's `BUSY` flag.
@@ -79,13 +82,13 @@ impl Lane {
     /// The rings and the board are zeroed, used by no other lane, and outlive this one.
     pub unsafe fn new(parts: Parts) -> Self {
         let (slots, first) = (parts.requests.geometry.slots(), parts.first_seq);
-        let writer = UnsafeCell::new(send::Writer::default());
+        let writer = UnsafeCell::new(turn::Writer::default());
         let lane = Self {
             slots: (0..slots).map(|_| slot::Slot::new(first)).collect(),
             guests: (0..slots).map(|_| slot::Guest::default()).collect(),
             order: (0..slots).map(|_| AtomicU32::new(0)).collect(),
             producer: CachePadded::new(Producer {
-                tail: AtomicU64::new(first << send::FLAG_BITS),
+                tail: AtomicU64::new(first << turn::FLAG_BITS),
                 writer,
             }),
             answered: CachePadded::new(AtomicU64::new(first)),

@@ -6,8 +6,8 @@ use warpmail_device::wire::{
 };
 
 use super::cells::{load_tail, prefetch, unpack_head};
-use super::send::tail_of;
 use super::slot::state;
+use super::write::tail_of;
 use super::{Lane, Place};
 use crate::sync::Ordering::Relaxed;
 
@@ -25,9 +25,37 @@ impl Lane {
         last.load().tag() & 0xffff == head_tag(place.seq as u32)
     }
 
+    /// Starts to fetch the reply that is probably `ahead` of this one in a stream.
     #[inline(always)]
-    pub fn prefetch_reply(&self, place: Place) {
-        prefetch(&self.parts.replies.head(place.slot as usize)[0]);
+    pub fn prefetch_reply(&self, place: Place, ahead: usize) {
+        prefetch(&self.parts.replies.head(place.slot as usize + ahead)[0]);
+    }
+
+    /// The common case in few instructions: if the request has succeeded with a tagged reply as
+    /// long as `out`, which fits a head, fills `out` and frees the slot. The caller owns `place`.
+    #[inline(always)]
+    pub fn take_head(&self, place: Place, out: &mut [u8]) -> bool {
+        let (cells, slot) = (
+            self.parts.replies.head(place.slot as usize),
+            self.slot(place),
+        );
+        let head = cells.each_ref().map(Cell::load);
+        let wanted = Reply::new(status::OK, 0, out.len(), false).0;
+        // The last two cells have the header's value, which a success does not use.
+        let differences =
+            [u32::MAX, u32::MAX, 0xffff, 0xffff]
+                .iter()
+                .enumerate()
+                .map(|(index, mask)| {
+                    (head[index].tag() ^ wanted.tag(place.seq as u32, index)) & mask // E1
+                });
+        if differences.fold(0, |all, difference| all | difference) != 0 {
+            return false;
+        }
+        acquire(); // E5
+        unpack_head(&head, out);
+        slot.free(place.seq, true);
+        true
     }
 
     #[inline(always)]

@@ -57,6 +57,18 @@ impl Slot {
         self.state.store(seq << state::BITS | state::HELD, Release);
     }
 
+    /// Counts the outcome of request `seq`, and frees the slot.
+    #[inline(always)]
+    pub fn free(&self, seq: u64, succeeded: bool) {
+        let counter = if succeeded {
+            &self.completed
+        } else {
+            &self.failed
+        };
+        counter.store(counter.load(Relaxed) + 1, Relaxed);
+        self.state.store(seq << state::BITS | state::FREE, Release);
+    }
+
     pub fn new(first_seq: u64) -> Self {
         Self {
             state: AtomicU64::new(first_seq << state::BITS),
@@ -102,14 +114,7 @@ impl Lane {
     /// Frees the slot of a request that has its whole reply, or whose lane has ended.
     #[inline(always)]
     pub fn release(&self, place: Place, succeeded: bool) {
-        let slot = self.slot(place);
-        let counter = if succeeded {
-            &slot.completed
-        } else {
-            &slot.failed
-        };
-        counter.store(counter.load(Relaxed) + 1, Relaxed);
-        self.mark(place, state::FREE);
+        self.slot(place).free(place.seq, succeeded);
     }
 
     /// Gives up the request. Its slot is reaped, and `keepsake` dropped, after its reply.

@@ -56,19 +56,4 @@ impl Condvar {
     pub fn wait_for<T>(&self, guard: &mut Guard<'_, T>, _: Duration) {
         self.wait(guard);
     }
-
-    pub fn wait_while<T>(&self, guard: &mut Guard<'_, T>, mut go_on: impl FnMut(&mut T) -> bool) {
-        while go_on(guard) {
-            self.wait(guard);
-        }
-    }
-
-    pub fn wait_while_until<T>(
-        &self,
-        guard: &mut Guard<'_, T>,
-        go_on: impl FnMut(&mut T) -> bool,
-        _: Instant,
-    ) {
-        self.wait_while(guard, go_on);
-    }
 }

@@ -165,6 +165,28 @@ fn lanes_and_a_grid_answer_on_reserved_sms_while_the_rest_is_full() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
+fn a_neighbour_on_the_grid_s_sms_delays_it_and_cannot_deadlock_it() {
+    isolated(|| {
+        let sms = warpmail::DeviceInfo::query(0).unwrap().sm_count();
+        let builder = Runtime::builder().grid_blocks(sms - 5);
+        let runtime = builder.start(wild_program()).unwrap();
+        let (neighbour, sum) = (neighbour(&runtime), runtime.client::<wild::Sum>().unwrap());
+        // The longer one outlasts a lease's wait for its blocks.
+        for held in [millis(100), millis(1300)] {
+            let pause = runtime.pause(LONG).unwrap();
+            neighbour.occupy(sms as u32 / 2, held).unwrap();
+            thread::sleep(millis(20));
+            drop(pause);
+            let mut ticket = sum.submit(&1000).unwrap();
+            let early = ticket.wait_timeout(millis(20)).unwrap_err();
+            assert_eq!(early.kind(), ErrorKind::Timeout);
+            assert_eq!(ticket.wait_timeout(LONG).unwrap(), 499_500);
+        }
+    });
+}
+
+#[test]
 #[ignore = "needs a GPU and PyTorch"]
 fn pytorch_works_in_the_same_process() {
     isolated(|| {

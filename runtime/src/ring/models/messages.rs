@@ -6,7 +6,8 @@ use warpmail_device::wire::{HEAD_BYTES, HEAD_PERIOD, Request, SEQ_BITS};
 use super::rig::{BATCHED, ECHO, LONG, Rig, Shape, model, until};
 use crate::ring::Envelope;
 use crate::ring::cells::{load_tail, store_tail};
-use crate::ring::send::{FLAG_BITS, tail_of};
+use crate::ring::turn::FLAG_BITS;
+use crate::ring::write::tail_of;
 use crate::sync::Ordering::Relaxed;
 
 /// The serve loop against a caller. A missing cell would read as zeros, which no byte is.
@@ -24,6 +25,22 @@ fn round_trip(shape: Shape, envelope: Envelope, len: usize) {
 #[test]
 fn a_tagged_message_is_not_torn() {
     round_trip(Shape::TAGGED, ECHO, LONG + 12);
+}
+
+#[test]
+fn a_streamed_reply_is_not_torn() {
+    model(1, || {
+        let (rig, message) = (
+            Rig::new(Shape::TAGGED),
+            Vec::from_iter(1..=HEAD_BYTES as u8),
+        );
+        let device = rig.spawn(Rig::serve);
+        let (place, mut reply) = (rig.send(ECHO, &message).unwrap(), [0; HEAD_BYTES]);
+        until(|| rig.lane.take_head(place, &mut reply).then_some(()));
+        assert_eq!(reply[..], message);
+        rig.retire();
+        device.join().unwrap();
+    });
 }
 
 #[test]

@@ -12,7 +12,7 @@ use warpmail_device::wire::{
 use warpmail_device::{Failure, Thread};
 
 use crate::program::Program;
-use crate::ring::cells::{pack_head, store_head};
+use crate::ring::cells::{pack_head, store_cells};
 use crate::ring::{Envelope, Lane, Parts, Place};
 use crate::sync::Bell;
 
@@ -213,7 +213,7 @@ impl Rig {
     /// Stands in for the device where a model is about the host alone: writes an empty reply.
     pub fn answer(&self, place: Place) {
         let head = pack_head(Reply::new(status::OK, 0, 0, false).0, place.seq as u32, &[]);
-        store_head(self.lane.parts.replies.head(place.slot as usize), &head);
+        store_cells(self.lane.parts.replies.head(place.slot as usize), &head);
     }
 
     /// `None` if the lane is closed or full.

@@ -1,0 +1,155 @@
+//! Who may add requests to a lane.
+//!
+//! One thread at a time has the lane's *turn*, taken with one compare-exchange on the tail. The
+//! tail also holds the closed and the parked flags, so neither can race with a request.
+
+use std::time::Instant;
+
+use crossbeam::utils::Backoff;
+
+use super::Lane;
+use crate::memory::flush_write_combining;
+use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sync::{snooze, stamp};
+
+pub(super) const FLAG_BITS: u32 = 3;
+const BUSY: u64 = 1;
+const CLOSED: u64 = 2;
+const PARKED: u64 = 4;
+
+#[derive(Default)]
+pub(super) struct Writer {
+    /// The slot of the last request.
+    pub(super) last: usize,
+    /// The most cells written to a copy since the last wipe.
+    pub(super) copied_cells: usize,
+    pub(super) params_version: u64,
+    /// Where a request that has several parts is put together.
+    pub(super) assembly: Vec<u8>,
+}
+
+/// The right to add requests to a lane. No user code may run while it is held.
+pub struct Turn<'a> {
+    pub(super) lane: &'a Lane,
+    pub(super) writer: &'a mut Writer,
+    first: u64,
+    pub(super) next: u64,
+}
+
+impl Lane {
+    /// The sequence number of the next request.
+    #[inline(always)]
+    pub(super) fn tail(&self) -> u64 {
+        self.producer.tail.load(Acquire) >> FLAG_BITS
+    }
+
+    /// The requests accepted so far.
+    pub fn submitted(&self) -> u64 {
+        self.tail() - self.parts.first_seq
+    }
+
+    #[inline(always)]
+    fn take_turn(&self, tail: u64) -> Option<Turn<'_>> {
+        self.producer
+            .tail
+            .compare_exchange(tail, tail & !PARKED | BUSY, Acquire, Relaxed)
+            .ok()?;
+        if tail & PARKED != 0 {
+            self.parts.keeper.ring();
+        }
+        let seq = tail >> FLAG_BITS;
+        Some(Turn {
+            lane: self,
+            // SAFETY: `BUSY` was clear, so no other turn exists until this one clears it again.
+            writer: unsafe { &mut *self.producer.writer.get() },
+            first: seq,
+            next: seq,
+        })
+    }
+
+    /// Waits for the turn, which is only ever held for a few writes. `None` if the lane is closed.
+    #[inline(always)]
+    pub fn turn(&self) -> Option<Turn<'_>> {
+        let backoff = Backoff::new();
+        loop {
+            let tail = self.producer.tail.load(Relaxed);
+            if tail & CLOSED != 0 {
+                return None;
+            }
+            if tail & BUSY == 0
+                && let Some(turn) = self.take_turn(tail)
+            {
+                return Some(turn);
+            }
+            snooze(&backoff);
+        }
+    }
+
+    /// The tail, if no request is being written or waiting for its reply.
+    #[inline(always)]
+    fn idle_tail(&self) -> Option<u64> {
+        let tail = self.producer.tail.load(Acquire);
+        (tail & BUSY == 0 && self.answered((tail >> FLAG_BITS).wrapping_sub(1))).then_some(tail)
+    }
+
+    /// The turn, only if the next request will not queue behind another.
+    #[inline(always)]
+    pub fn turn_if_idle(&self) -> Option<Turn<'_>> {
+        self.idle_tail()
+            .filter(|tail| tail & CLOSED == 0)
+            .and_then(|tail| self.take_turn(tail))
+    }
+
+    /// Refuses every later turn. One that has begun still adds its requests.
+    pub fn close(&self) {
+        self.producer.tail.fetch_or(CLOSED, AcqRel);
+    }
+
+    pub fn closed(&self) -> bool {
+        self.producer.tail.load(Acquire) & CLOSED != 0
+    }
+
+    /// Whether every accepted request has its reply.
+    pub fn drained(&self) -> bool {
+        self.producer.tail.load(Acquire) & BUSY == 0 && self.oldest_unanswered().is_none()
+    }
+
+    /// Has the next request wake the keeper. Fails unless the lane is idle.
+    pub fn park(&self) -> bool {
+        self.idle_tail().is_some_and(|tail| {
+            self.producer
+                .tail
+                .compare_exchange(tail, tail | PARKED, AcqRel, Relaxed)
+                .is_ok()
+        })
+    }
+
+    pub fn parked(&self) -> bool {
+        self.producer.tail.load(Acquire) & PARKED != 0
+    }
+
+    pub fn unpark(&self) {
+        self.producer.tail.fetch_and(!PARKED, AcqRel);
+    }
+}
+
+impl Drop for Turn<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let lane = self.lane;
+        if lane.parts.write_combined {
+            flush_write_combining();
+        }
+        if self.next != self.first {
+            let now = stamp(Instant::now());
+            for seq in self.first..self.next {
+                lane.slots[lane.slot_of(seq)].sent_at.store(now, Relaxed);
+            }
+        }
+        // An addition, because the lane may have been closed meanwhile.
+        lane.producer.tail.fetch_add(
+            ((self.next - self.first) << FLAG_BITS).wrapping_sub(BUSY),
+            Release,
+        );
+    }
+}

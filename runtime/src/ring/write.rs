@@ -1,0 +1,191 @@
+//! Putting a request's bytes where the device reads them.
+
+use std::mem::MaybeUninit;
+use std::slice;
+
+use warpmail_device::wire::{
+    CELL_BYTES, COPY_CELLS, Cell, HEAD_BYTES, HEAD_CELLS, HEAD_PERIOD, NARROW_CELLS, Request, Ring,
+    SEQ_BITS, WIDE_COPIES, Words, release,
+};
+
+use super::cells::{demote, pack_head, pack_tail, store_cells, store_tail, wipe};
+use super::{Place, Turn};
+use crate::memory::flush_write_combining;
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{AtomicU64, Mutex};
+
+/// Tail tags are unique within an epoch of this many bits, and differ between neighbouring ones.
+const EPOCH_BITS: u32 = SEQ_BITS - 1;
+/// The timed copies are wiped this often, which is well within the period of a head's tag.
+pub(super) const COPY_WIPES: u64 = HEAD_PERIOD / 4;
+
+/// The program's parameters. A lane sends each new version in front of its next request.
+#[derive(Default)]
+pub struct ParamStore {
+    pub(super) version: AtomicU64,
+    bytes: Mutex<Vec<u8>>,
+}
+
+impl ParamStore {
+    pub fn set(&self, value: &[u8]) {
+        let mut bytes = self.bytes.lock();
+        bytes.clear();
+        bytes.extend_from_slice(value);
+        bytes.resize(value.len().next_multiple_of(16), 0);
+        self.version.fetch_add(1, Release);
+    }
+}
+
+/// What every request of a client has in common.
+#[derive(Clone, Copy, Debug)]
+pub struct Envelope {
+    pub op: u16,
+    /// Flags of [`Request`].
+    pub flags: u32,
+}
+
+/// The tail of `slot`.
+#[inline(always)]
+pub(super) fn tail_of(ring: &Ring, slot: usize) -> &[Cell] {
+    assert!(slot < ring.geometry.slots());
+    // SAFETY: every slot has a tail of that many cells.
+    unsafe { slice::from_raw_parts(ring.tail(slot), ring.geometry.tail_cells()) }
+}
+
+/// Whether a slot last used by request `previous` could hold tags that request `seq` has (E2).
+#[inline(always)]
+pub(super) fn may_be_stale(previous: u64, seq: u64) -> bool {
+    (seq - previous).is_multiple_of(HEAD_PERIOD) | ((seq ^ previous) >> EPOCH_BITS != 0)
+}
+
+impl Turn<'_> {
+    /// Clears whatever in the slot could carry this request's tags from long ago (E2). Returns
+    /// the request's `flags`, changed to make the device acquire, so that its reply follows the wipe.
+    #[cold]
+    pub(super) fn wipe_slot(&self, place: Place, previous: Place, flags: u32) -> u32 {
+        if place == previous {
+            // The lane's first request finds zeroed memory.
+            return flags;
+        }
+        let (parts, slot) = (&self.lane.parts, place.slot as usize);
+        wipe(parts.replies.head(slot));
+        if (place.seq ^ previous.seq) >> EPOCH_BITS != 0 {
+            wipe(tail_of(&parts.requests, slot));
+            wipe(tail_of(&parts.replies, slot));
+            self.lane.board().cancelled[slot].store(0, Relaxed);
+        }
+        release();
+        flags & !Request::BATCH | Request::READS
+    }
+
+    /// Only some requests are copied, so a copy could otherwise outlive its tag's period (E2).
+    #[cold]
+    pub(super) fn wipe_copies(&mut self) {
+        let (parts, cells) = (
+            &self.lane.parts,
+            std::mem::take(&mut self.writer.copied_cells),
+        );
+        (0..parts.copies).for_each(|copy| wipe(&parts.requests.copy(copy)[..cells]));
+        self.publish_barrier();
+    }
+
+    /// Puts new parameters, if there are any, and `lead` in front of `bytes`.
+    #[inline(never)]
+    pub(super) unsafe fn write_assembled(
+        &mut self,
+        place: Place,
+        mut envelope: Envelope,
+        lead: &[u8],
+        bytes: &[u8],
+    ) {
+        let (params, mut all) = (
+            &self.lane.parts.params,
+            std::mem::take(&mut self.writer.assembly),
+        );
+        all.clear();
+        if params.version.load(Acquire) != self.writer.params_version {
+            let current = params.bytes.lock();
+            all.extend_from_slice(&current);
+            self.writer.params_version = params.version.load(Relaxed);
+            envelope.flags = envelope.flags & !Request::BATCH | Request::PARAMS;
+        }
+        all.extend_from_slice(lead);
+        all.extend_from_slice(bytes);
+        // E4: the request may name write-combined buffers that this thread has just filled.
+        if envelope.flags & Request::READS != 0 {
+            flush_write_combining();
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.write(place, envelope, &all) };
+        self.writer.assembly = all;
+    }
+
+    /// Orders this thread's earlier accesses before its later writes, as the device sees them.
+    #[inline(always)]
+    fn publish_barrier(&self) {
+        release();
+        if self.lane.parts.write_combined {
+            flush_write_combining();
+        }
+    }
+
+    #[inline(always)]
+    pub(super) unsafe fn write(&mut self, place: Place, envelope: Envelope, bytes: &[u8]) {
+        let (parts, seq, slot) = (&self.lane.parts, place.seq as u32, place.slot as usize);
+        let (ring, fenced) = (&parts.requests, parts.requests.geometry.fenced(bytes.len()));
+        let flags = envelope.flags | if fenced { Request::FENCED } else { 0 };
+        let request = Request::new(envelope.op, place.slot as u16, bytes.len(), flags);
+        if fenced {
+            // SAFETY: the caller keeps the request within the body, and the slot is this thread's.
+            unsafe { Cell::write_bytes(ring.body(slot), bytes) };
+        }
+        self.publish_barrier(); // E3, E4
+        // A fenced head's payload is ignored, and packing it anyway keeps the length a constant.
+        let head = pack_head(request.0, seq, bytes);
+        let rest = bytes
+            .get(HEAD_BYTES..)
+            .filter(|_| !fenced)
+            .unwrap_or_default();
+        if !request.has(Request::BACKLOG) {
+            // A copy that is too small for the message still announces it.
+            let cells = if request.0.cells() <= COPY_CELLS {
+                request.0.cells()
+            } else {
+                HEAD_CELLS
+            };
+            let copies = if cells > NARROW_CELLS {
+                parts.copies.min(WIDE_COPIES)
+            } else {
+                parts.copies
+            };
+            self.writer.copied_cells = self.writer.copied_cells.max(cells);
+            if cells > HEAD_CELLS {
+                return self.write_long(place, &head, rest, copies);
+            }
+            (0..copies).for_each(|copy| store_cells(ring.copy(copy), &head));
+        }
+        if !rest.is_empty() {
+            let tail = &tail_of(ring, slot)[..rest.len().div_ceil(CELL_BYTES)];
+            store_tail(tail, seq, rest);
+            // No copy holds this tail, so the device is about to read it.
+            if request.0.cells() > COPY_CELLS {
+                tail.iter().step_by(HEAD_CELLS).for_each(demote);
+            }
+        }
+        store_cells(ring.head(seq as usize), &head);
+    }
+
+    /// Writes a request that has a tail and fits a copy. It is packed only once.
+    #[inline]
+    fn write_long(&self, place: Place, head: &[Words; HEAD_CELLS], rest: &[u8], copies: usize) {
+        let ring = &self.lane.parts.requests;
+        let mut lines = [const { MaybeUninit::uninit() }; COPY_CELLS / HEAD_CELLS];
+        let tail = pack_tail(place.seq as u32, rest, &mut lines);
+        for copy in (0..copies).map(|copy| ring.copy(copy)) {
+            store_cells(copy, head);
+            store_cells(&copy[HEAD_CELLS..], tail);
+        }
+        store_cells(tail_of(ring, place.slot as usize), tail);
+        store_cells(ring.head(place.seq as usize), head);
+    }
+}

@@ -1,7 +1,7 @@
 //! loom's locks behind parking_lot's interface. A model has no clock, so no wait times out.
 
 use std::ops::{Deref, DerefMut};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 #[derive(Default)]
 pub struct Mutex<T>(loom::sync::Mutex<T>);

@@ -68,6 +68,8 @@ pub fn dismiss(desk: &Desk) {
     if plan.rank == 0 && crew::first() {
         release();
         common.grid_over.store(plan.launch.lease, Relaxed);
+        // Otherwise the word could hold a later lease's number, once the numbers have wrapped.
+        common.grid_panicked.store(plan.launch.lease, Relaxed);
         release();
         // After a panic some followers are a few tags ahead.
         common.grid_tag.store(desk.grid_tag.get() + 16, Relaxed);

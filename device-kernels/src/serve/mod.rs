@@ -14,6 +14,8 @@ mod desk;
 #[cfg(target_arch = "nvptx64")]
 mod exchange;
 #[cfg(target_arch = "nvptx64")]
+mod fill;
+#[cfg(target_arch = "nvptx64")]
 mod grid;
 #[cfg(not(target_arch = "nvptx64"))]
 pub mod host;

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::desk::{Desk, Job};
 use super::roll::Roll;
 use super::scout::{Sight, Turn};
-use crate::platform::{crew, now_ns, warp};
+use crate::platform::{crew, fence_block, now_ns, warp};
 use crate::wire::{CELL_BYTES, COPY_CELLS, HEAD_CELLS, Request};
 
 /// Leases in flight are at most this many behind the one that the host retires.
@@ -119,6 +119,8 @@ fn decide(desk: &Desk, orders: Orders, roll: Roll) {
         desk.claim.let_go();
         return;
     }
+    // E7: the last reply may be a scout's, which only the claim orders before this.
+    fence_block();
     desk.leaving.store(1, Relaxed);
     desk.job.set(Job::order(0, Job::LEAVE));
 }

@@ -47,6 +47,8 @@ pub const SEQ_BITS: u32 = 30;
 pub const SEQ_MASK: u32 = (1 << SEQ_BITS) - 1;
 /// A head's tag repeats after this many requests.
 pub const HEAD_PERIOD: u64 = 1 << 15;
+/// The words that one block of the fill kernel sets at a time.
+pub const FILL_WORDS: usize = 2048;
 
 /// The cells of a tagged message of `len` bytes.
 #[inline(always)]

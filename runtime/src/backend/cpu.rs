@@ -62,6 +62,7 @@ pub fn load(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, 
             launch,
             manifest,
             context: None,
+            filler: None,
             remaining_sms: None,
         },
     ))

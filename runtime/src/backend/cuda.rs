@@ -11,7 +11,7 @@ use warpmail_device::wire::Launch;
 use super::{
     Engine, Loaded, Regions, device_bytes, initialiser_panicked, place_device_memory, plan,
 };
-use crate::driver::{Context, DeviceInfo, Function, Module, Part, Shape, Stream, split};
+use crate::driver::{Context, DeviceInfo, Filler, Function, Module, Part, Shape, Stream, split};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Mapped, OnDevice};
 use crate::program::{Manifest, Program, Target};
@@ -36,7 +36,7 @@ struct Gpu {
 /// What start-up's own kernels need. The engine keeps it, since freeing it would wait for the GPU.
 struct Kernels {
     stream: Stream,
-    module: Module,
+    module: Arc<Module>,
     answers: Mapped,
     context: Arc<Context>,
     /// A kernel may still be running, so nothing here may be freed.
@@ -63,7 +63,7 @@ pub fn load(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, 
     let parts = (settings.reserve_sms).then(|| split(&context, blocks, settings.spare_sms));
     let (reserved, remaining_sms) = parts.transpose()?.unzip();
     let mut kernels = Kernels {
-        module: Module::load(&context, &ptx)?,
+        module: Arc::new(Module::load(&context, &ptx)?),
         stream: Stream::urgent(&context)?,
         answers: Mapped::pinned(&context, MANIFEST_BYTES, false)?,
         context: context.clone(),
@@ -110,6 +110,7 @@ fn start(
     manifest.check(&program.manifest()?)?;
     let mut launch = plan(settings, &manifest)?;
     let serve = kernels.module.function(c"warpmail_serve")?;
+    let filler = Filler::new(&kernels.module)?;
     let shared_bytes = launch.sizes.scratch + launch.sizes.shard;
     check_shared_memory(&kernels.module, serve, shared_bytes as usize, &context.info)?;
     check_spills(&kernels.module.log, settings)?;
@@ -135,6 +136,7 @@ fn start(
             launch,
             manifest,
             context: Some(context),
+            filler: Some(filler),
             remaining_sms: None,
         },
     ))

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use warpmail_device::abi::{BufferArg, EVENT_BYTES};
 use warpmail_device::wire::{BATCH_BYTES, Board, COPIES, Cell, Geometry, Launch, Sizes};
 
-use crate::driver::{Context, RemainingSms};
+use crate::driver::{Context, Filler, RemainingSms};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Mapped;
 use crate::program::{Manifest, Program, Width};
@@ -44,6 +44,7 @@ pub struct Loaded {
     pub manifest: Manifest,
     /// `None` on the CPU backend.
     pub context: Option<Arc<Context>>,
+    pub filler: Option<Filler>,
     pub remaining_sms: Option<RemainingSms>,
 }
 
@@ -167,6 +168,6 @@ fn place_device_memory(launch: &mut Launch, address: u64) {
 fn initialiser_panicked() -> Error {
     Error::new(
         ErrorKind::InvalidProgram,
-        "the initialiser of the program's state panicked: run it on the CPU backend to see where",
+        "the initialiser of the program's state panicked: the CPU backend prints where",
     )
 }

@@ -19,7 +19,7 @@ pub use stats::{Health, LaneStats, Stats};
 use warpmail_device::wire::{Board, Residence, Ring};
 
 use crate::backend::{Loaded, Regions};
-use crate::driver::{Context, RemainingSms};
+use crate::driver::{Context, Filler, RemainingSms};
 use crate::error::{Error, ErrorKind};
 use crate::program::Manifest;
 use crate::ring::{End, Lane, ParamStore, Parts, Place};
@@ -41,6 +41,7 @@ pub struct Mailbox {
     pub manifest: Manifest,
     /// `None` on the CPU backend.
     pub context: Option<Arc<Context>>,
+    pub filler: Option<Filler>,
     pub remaining_sms: Option<RemainingSms>,
     pub params: Arc<ParamStore>,
     pub events: events::Queue,
@@ -69,6 +70,7 @@ impl Mailbox {
             launch,
             manifest,
             context,
+            filler,
             remaining_sms,
         } = loaded;
         let (keeper, params) = (Arc::<Bell>::default(), Arc::<ParamStore>::default());
@@ -103,6 +105,7 @@ impl Mailbox {
             settings,
             manifest,
             context,
+            filler,
             remaining_sms,
             params,
             keeper,
@@ -212,9 +215,12 @@ impl Drop for Mailbox {
         }
         // SAFETY: this is the field's last use, and dropping a lane touches no ring.
         let regions = unsafe { ManuallyDrop::take(&mut self.regions) };
-        let (context, sms) = (self.context.take(), self.remaining_sms.take());
+        let (context, rest) = (
+            self.context.take(),
+            (self.filler.take(), self.remaining_sms.take()),
+        );
         if context.is_some()
-            && let Ok(thread) = spawn("free", move || drop((regions, sms, context)))
+            && let Ok(thread) = spawn("free", move || drop((regions, rest, context)))
             && poll_until(deadline(FREE_PATIENCE), || thread.is_finished())
         {
             _ = thread.join();

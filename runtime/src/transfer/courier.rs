@@ -18,6 +18,8 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// Enough for a copy each way, a fill and one more. Streams share a few hardware queues.
 const STREAMS: usize = 4;
+/// How long it spins on a GPU, where offering its core would take as long as a short transfer.
+const SELFISH: Duration = Duration::from_micros(20);
 /// How long it keeps its core while its chains get nowhere, and after the last has ended.
 const EAGER: Duration = Duration::from_millis(2);
 const LINGER: Duration = Duration::from_micros(200);
@@ -111,6 +113,7 @@ impl Dispatch {
             }
             let quiet = last_news.map_or(Duration::MAX, |at| at.elapsed());
             match jobs.is_empty() {
+                _ if quiet < SELFISH && entered.is_some() => std::hint::spin_loop(),
                 true if quiet < LINGER => thread::yield_now(),
                 true if self.over() => return,
                 true => self.courier.wait(None),
@@ -182,10 +185,11 @@ impl Courier<'_> {
                     self.spare.push(stream);
                     return Err(error);
                 }
+                let filler = self.dispatch.mailbox.filler.as_ref();
                 // SAFETY: as above.
                 let queued = moves
                     .iter()
-                    .try_for_each(|piece| unsafe { piece.queue(&stream) });
+                    .try_for_each(|piece| unsafe { piece.queue(&stream, filler) });
                 job.flight = Some(Flight::Moving(stream, queued));
             }
             Step::Call(request) => {

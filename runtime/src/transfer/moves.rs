@@ -3,7 +3,7 @@
 use std::ptr;
 
 use crate::buffer::{Home, Span};
-use crate::driver::{Extent, Side, Stream};
+use crate::driver::{Extent, Filler, Side, Stream};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The elements of a wide fill that are written word by word, before copies take over.
@@ -21,7 +21,7 @@ pub enum Move {
         to: u64,
         pitch: usize,
         extent: Extent,
-        word: [u8; 4],
+        word: [u8; 8],
         unit: usize,
     },
 }
@@ -141,9 +141,11 @@ pub fn fill(moves: &mut Vec<Move>, to: Span, value: &[u8]) -> Result<()> {
     }
     let to = flattened(to);
     let Side { device, pitch, .. } = side(&to);
-    let unit = 1 << (device as usize | value.len() | 4).trailing_zeros();
+    let aligned = |most: usize| 1_usize << (device as usize | value.len() | most).trailing_zeros();
+    let repeats = |unit| value.chunks(unit).all(|word| *word == value[..unit]);
+    let unit = aligned(if repeats(aligned(4)) { 4 } else { 8 });
     let mut set = |offset: usize, pitch, extent| {
-        let mut word = [0; 4];
+        let mut word = [0; 8];
         word[..unit].copy_from_slice(&value[offset..][..unit]);
         moves.push(Move::Set {
             to: device + offset as u64,
@@ -153,11 +155,11 @@ pub fn fill(moves: &mut Vec<Move>, to: Span, value: &[u8]) -> Result<()> {
             unit,
         });
     };
-    if value.chunks(unit).all(|word| *word == value[..unit]) {
+    if repeats(unit) {
         set(0, pitch, extent(&to));
         return Ok(());
     }
-    // The driver fills with at most 32 bits. Each word of the value is set in a column of its own,
+    // A fill takes at most 64 bits. Each word of the value is set in a column of its own,
     // which is slow, so that is done for a few elements, and copies then keep doubling them.
     let mut done = to.width.min(SEED);
     for offset in (0..value.len()).step_by(unit) {
@@ -194,8 +196,8 @@ pub fn fill(moves: &mut Vec<Move>, to: Span, value: &[u8]) -> Result<()> {
 
 impl Move {
     /// # Safety
-    /// The buffers are alive, and are left alone until the stream is idle.
-    pub unsafe fn queue(&self, stream: &Stream) -> Result<()> {
+    /// `filler` is the GPU's. The buffers are alive, and are left alone until the stream is idle.
+    pub unsafe fn queue(&self, stream: &Stream, filler: Option<&Filler>) -> Result<()> {
         // SAFETY: the caller's promise, and the pieces were cut from checked spans.
         unsafe {
             match *self {
@@ -206,7 +208,10 @@ impl Move {
                     extent,
                     word,
                     unit,
-                } => stream.set(to, pitch, extent, &word[..unit]),
+                } => match filler.filter(|_| unit == 8) {
+                    Some(filler) => filler.set(stream, to, pitch, extent, u64::from_ne_bytes(word)),
+                    None => stream.set(to, pitch, extent, &word[..unit]),
+                },
             }
         }
     }
@@ -238,6 +243,10 @@ impl Move {
                     match unit {
                         1 => bytes.fill(word[0]),
                         2 => bytes.as_chunks_mut().0.fill([word[0], word[1]]),
+                        4 => bytes
+                            .as_chunks_mut()
+                            .0
+                            .fill([word[0], word[1], word[2], word[3]]),
                         _ => bytes.as_chunks_mut().0.fill(word),
                     }
                 }),

@@ -183,6 +183,7 @@ fn fills_of_odd_sizes() {
     for_any_shape(|runtime, layouts, rng| {
         fills::<[u8; 3]>(runtime, layouts, rng);
         fills::<[u16; 3]>(runtime, layouts, rng);
+        fills::<[u32; 6]>(runtime, layouts, rng);
     });
 }
 

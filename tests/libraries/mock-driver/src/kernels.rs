@@ -10,7 +10,13 @@ use warpmail_device::Handlers;
 use warpmail_device::builtin::Builtin;
 use warpmail_device::wire::Launch;
 
-pub const NAMES: [&str; 3] = ["warpmail_describe", "warpmail_prepare", "warpmail_serve"];
+/// The last is only looked up, since the mock has no transfers.
+pub const NAMES: [&str; 4] = [
+    "warpmail_describe",
+    "warpmail_prepare",
+    "warpmail_serve",
+    "warpmail_fill",
+];
 
 /// The blocks of a module, once they are prepared.
 pub type Blocks = Arc<Mutex<Vec<HostBlock>>>;

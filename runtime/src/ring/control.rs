@@ -1,6 +1,6 @@
 //! Stopping a lane and cancelling its requests, through words that a full ring cannot block.
 
-use warpmail_device::wire::{MAX_SLOTS, Residence, distance, release, tail_tag};
+use warpmail_device::wire::{MAX_SLOTS, Residence, SEQ_MASK, distance, release, tail_tag};
 
 use super::{Lane, Place};
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
@@ -80,10 +80,16 @@ impl Lane {
             return;
         }
         let board = self.board();
-        board.cancelled[place.slot as usize].store(tail_tag(place.seq as u32), Relaxed);
+        let (mark, tag) = (
+            &board.cancelled[place.slot as usize],
+            tail_tag(place.seq as u32),
+        );
+        // The poller does not own the slot, so a later request may have been cancelled in it.
+        let later = |old: u32| old != 0 && distance(tag, old) < SEQ_MASK / 4;
+        _ = mark.fetch_update(Relaxed, Relaxed, |old| (!later(old)).then_some(tag));
         self.cancel_until.fetch_max(place.seq + 1, AcqRel);
         release(); // E8
-        // Only host threads change this word, so the update does not cross the bus.
+        // Only host threads change these words, so the updates do not cross the bus.
         _ = board.control.cancels.fetch_update(AcqRel, Acquire, |word| {
             Some(
                 (word >> 32).wrapping_add(1) << 32

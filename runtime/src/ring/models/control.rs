@@ -1,8 +1,10 @@
 //! Stopping, closing, cancelling and parking (E6 to E8).
 
 use warpmail_device::abi::status;
+use warpmail_device::wire::tail_tag;
 
 use super::rig::{ECHO, HOLD, Rig, Shape, model, until};
+use crate::sync::Ordering::Relaxed;
 
 #[test]
 fn stop_against_lease_arrival() {
@@ -38,6 +40,22 @@ fn cancel_against_a_running_handler() {
             status,
             None | Some(status::CANCELLED | status::INTERRUPTED)
         ));
+    });
+}
+
+#[test]
+fn a_late_cancellation_against_that_of_the_slot_s_next_request() {
+    model(2, || {
+        let rig = Rig::new(Shape::TAGGED);
+        let old = rig.send(ECHO, &[]).unwrap();
+        let poller = rig.spawn(move |rig| rig.lane.cancel(old));
+        rig.answer(old);
+        rig.collect(old).unwrap();
+        let new = rig.send(ECHO, &[]).unwrap();
+        rig.lane.cancel(new);
+        poller.join().unwrap();
+        let mark = rig.lane.board().cancelled[new.slot as usize].load(Relaxed);
+        assert_eq!((new.slot, mark), (old.slot, tail_tag(new.seq as u32)));
     });
 }
 

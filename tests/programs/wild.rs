@@ -13,10 +13,11 @@ fn sum(cx: &mut Grid<Wild>, count: &u64, mut out: Shared<u64>) -> Result<(), Fai
     Ok(())
 }
 
-fn poke(_: &mut Thread<Wild>, address: &u64, _: &mut (), _: &mut u64) -> Result<(), Failure> {
+/// A read, since a stray write faults only later, when its request may have been answered.
+fn peek(_: &mut Thread<Wild>, address: &u64, out: &mut u64, _: &mut u64) -> Result<(), Failure> {
     if cfg!(target_arch = "nvptx64") {
         // SAFETY: none; the test is about what an illegal access does to its own process.
-        unsafe { (*address as *mut u64).write_volatile(1) };
+        *out = unsafe { (*address as *const u64).read_volatile() };
     }
     Ok(())
 }
@@ -27,5 +28,5 @@ warpmail::program! {
     }
     thread Double(u64) -> u64 = double;
     grid Sum(u64) -> u64 = sum;
-    thread Poke(u64) -> () = poke, stateful;
+    thread Peek(u64) -> u64 = peek, stateful;
 }

@@ -76,8 +76,8 @@ fn an_illegal_access_fails_every_waiter_and_the_runtime() {
         assert_eq!(double.call(&1).unwrap(), 2);
         thread::scope(|scope| {
             let bystander = scope.spawn(|| (0..).find_map(|number| double.call(&number).err()));
-            let poke = runtime.client::<wild::Poke>().unwrap();
-            assert!(is_a_fault(poke.call_timeout(&8, LONG).unwrap_err()).may_have_run());
+            let peek = runtime.client::<wild::Peek>().unwrap();
+            assert!(is_a_fault(peek.call_timeout(&8, LONG).unwrap_err()).may_have_run());
             is_a_fault(bystander.join().unwrap().unwrap());
         });
         assert_eq!(runtime.health(), Health::Failed);

@@ -10,7 +10,7 @@
 //! | `warpmail_v1_describe` | [`Describe`] | one thread, once |
 //!
 //! It may call the functions that the `services!` list at the end of this file names, each
-//! prefixed with `warpmail_`. Any change to this file needs a new [`VERSION`].
+//! prefixed with `warpmail_`. A change that breaks a released program needs a new [`VERSION`].
 //!
 //! # The manifest
 //! `describe` writes lines of ASCII words. An operation's number is its place among the `op` lines.
@@ -48,7 +48,7 @@ pub const DELIVERED: u32 = 1 << 31;
 /// A flag of `exchange`: it also orders writes to buffers between blocks.
 pub const FENCE: u32 = 1;
 /// A flag of `exchange`: only rank 0 waits, and gets the parts and the others' failures. No
-/// exchange of the same request may follow.
+/// exchange of the same request may follow, and no panic in another rank.
 pub const TO_LEADER: u32 = 2;
 
 /// Runs operation `op`. `input` holds one [`BufferArg`] for each buffer and then the message,

@@ -43,7 +43,7 @@ pub mod __private {
     pub use crate::handler::call::{
         BlockWide, Call, GridWide, OneThread, Room, UNKNOWN, Width, is_operation,
     };
-    pub use crate::handler::{BufferList, describe_operation, describe_program};
+    pub use crate::handler::{BufferList, Seal, describe_operation, describe_program};
     pub use crate::message::{Described, Pod, Text, Zeroable, zeroed};
     #[cfg(not(target_arch = "nvptx64"))]
     pub use crate::serve::host::{Block as HostBlock, Native};

@@ -25,7 +25,8 @@ macro_rules! functions {
         /// one, over the whole range. Infinities, NaN and signed zeros behave as they do in `std`.
         ///
         /// ```
-        /// use warpmail_device::Float;
+        /// # use warpmail_device as warpmail;
+        /// use warpmail::Float;
         /// assert!((Float::tanh(0.5_f32) - 0.5_f32.tanh()).abs() <= 5.0 * f32::EPSILON);
         /// ```
         pub trait Float: Copy + sealed::Sealed {

@@ -168,7 +168,6 @@ macro_rules! message {
 
         const _: () = {
             use ::core::mem::{align_of, offset_of, size_of};
-            use $crate::__private::{Described, Pod, Text, Zeroable};
             assert!(
                 size_of::<$name>() == 0 $(+ size_of::<$ty>())*,
                 concat!(
@@ -178,12 +177,12 @@ macro_rules! message {
             );
             assert!(align_of::<$name>() <= 16, "a message can be aligned to at most 16 bytes");
             // SAFETY: `describe` below only compiles if every field is a `Message`.
-            unsafe impl Zeroable for $name {}
+            unsafe impl $crate::__private::Zeroable for $name {}
             // SAFETY: the same, with a C layout and the check for padding above.
-            unsafe impl Pod for $name {}
+            unsafe impl $crate::__private::Pod for $name {}
             // SAFETY: the compiler gives the offsets and the size.
-            unsafe impl Described for $name {
-                fn describe(text: &mut Text) {
+            unsafe impl $crate::__private::Described for $name {
+                fn describe(text: &mut $crate::__private::Text) {
                     text.str("{");
                     $(text.field::<$ty>(stringify!($field), offset_of!($name, $field));)*
                     text.str("}");

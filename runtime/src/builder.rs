@@ -21,9 +21,15 @@ use crate::settings::{Backend, RequestMemory, Residency, Settings, WaitPolicy, W
 /// assert_eq!(runtime.settings().lanes(), 2);
 /// # Ok::<(), warpmail::Error>(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until `start`"]
 pub struct Builder(Settings);
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self(Settings::defaults())
+    }
+}
 
 impl Runtime {
     /// The default settings.

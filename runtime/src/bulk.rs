@@ -79,9 +79,8 @@ impl Runtime {
     /// A device buffer with a copy of `elements`, such as weights to
     /// [share](DeviceBuffer::share). It waits for the copy, which a kill or a fault ends.
     pub fn upload<T: Message>(&self, elements: &[T]) -> Result<DeviceBuffer<T>> {
-        let step = (STAGING_BYTES / size_of::<T>().max(1))
-            .min(elements.len())
-            .max(1);
+        let staging = STAGING_BYTES.min(self.settings().host_pool_bytes / 2);
+        let step = (staging / size_of::<T>().max(1)).min(elements.len()).max(1);
         let mut buffers = (
             self.mapped_buffer::<T>(step)?,
             self.device_buffer(elements.len())?,

@@ -73,6 +73,15 @@ pub enum ErrorKind {
 }
 
 /// An error, with its kind and whether the request behind it may have run.
+///
+/// ```
+/// use warpmail::{Backend, ErrorKind, Program, Runtime, builtin::Echo};
+///
+/// let builder = Runtime::builder().backend(Backend::Cpu).max_message_bytes(64);
+/// let error = builder.start(Program::builtin())?.client::<Echo>()?.call(&[0; 65]).unwrap_err();
+/// assert_eq!((error.kind(), error.may_have_run()), (ErrorKind::TooLarge, false));
+/// # Ok::<(), warpmail::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,

@@ -53,6 +53,19 @@ impl Desk {
 }
 
 /// Keeps the kernel off the GPU until it is dropped. Requests queue meanwhile.
+///
+/// ```
+/// use std::time::Duration;
+/// use warpmail::{Backend, Program, Runtime, builtin::Mix};
+///
+/// let runtime = Runtime::builder().backend(Backend::Cpu).start(Program::builtin())?;
+/// let pause = runtime.pause(Duration::from_secs(10))?;
+/// let mut ticket = runtime.client::<Mix>()?.submit(&7)?;
+/// assert!(ticket.try_wait().is_none());
+/// drop(pause);
+/// assert_eq!(ticket.wait()?, Mix::of(7));
+/// # Ok::<(), warpmail::Error>(())
+/// ```
 #[must_use = "the kernel comes back when the guard is dropped"]
 pub struct Pause {
     mailbox: Arc<Mailbox>,

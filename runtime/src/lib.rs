@@ -6,7 +6,7 @@
 //! # Guarantees
 //! - An accepted request runs at most once and gets exactly one outcome. An error says that it
 //!   never ran only when that is certain: see [`Error::may_have_run`].
-//! - Every wait has a form with a time limit, and a kill or a fault ends them all.
+//! - A kill or a fault ends every wait, and a call or a ticket can also be given a time limit.
 //! - The kernel leaves the GPU every few milliseconds, so other CUDA code in the process waits a
 //!   little where an endless kernel would hang it: see [`Residency`].
 //!
@@ -63,13 +63,13 @@ mod bulk;
 mod builder;
 
 pub use buffer::{
-    Arguments, Buffer, BufferError, CudaArray, DeviceBuffer, MappedBuffer, Pitched,
-    RegisteredBuffer, SharedBuffer, Texel, WriteCombinedBuffer,
+    Arguments, Buffer, BufferError, CudaArray, DeviceBuffer, LinearBuffer, MappedBuffer, Pitched,
+    RegisteredBuffer, SharedBuffer, Texel, WritableBuffer, WriteCombinedBuffer,
 };
 #[cfg(feature = "cust")]
 pub use buffer::{CustBuffer, CustMemory};
 pub use builder::Builder;
-pub use client::{Call, Client, Events, Params, Stream, Submit, Ticket};
+pub use client::{Call, Client, Events, Params, Replies, Submit, Ticket};
 pub use driver::{DeviceInfo, RemainingSms};
 pub use error::{Error, ErrorKind, Result};
 pub use keeper::Pause;

@@ -228,9 +228,9 @@ impl Runtime {
         Err(Error::new(
             ErrorKind::Timeout,
             format!(
-                "requests were still queued after {timeout:?}, and those that had not started have failed"
+                "requests were unfinished after {timeout:?}, and those that had not started have failed"
             ),
-        ))
+        ).ran(true))
     }
 
     /// Refuses new requests, lets the running ones finish, and fails the rest, which never run.

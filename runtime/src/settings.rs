@@ -41,8 +41,8 @@ pub enum Residency {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Wire {
-    /// Tagged cells up to 8 KiB and the fenced form above, where the host has atomic 16-byte
-    /// access and the request memory is write-back. Otherwise as [`Wire::Fenced`].
+    /// The quickest form for each message. It is [`Wire::Fenced`] unless the host has atomic
+    /// 16-byte access and the request memory is write-back.
     #[default]
     Auto,
     /// Payload, fence, sequence number, for every message. It costs about one more bus read.
@@ -96,8 +96,8 @@ pub struct Settings {
     pub(crate) first_lease: u32,
 }
 
-impl Default for Settings {
-    fn default() -> Self {
+impl Settings {
+    pub(crate) fn defaults() -> Self {
         Self {
             backend: Backend::Cuda,
             device: 0,
@@ -157,6 +157,16 @@ getters! {
     wait_policy: WaitPolicy,
     /// The quiet time after which the runtime parks.
     park_after: Option<Duration>,
+    /// How long one request may run before it counts as stuck.
+    stuck_after: Duration,
+    /// How long the start was allowed to take.
+    start_timeout: Duration,
+    /// The SMs that lanes and the grid must leave free.
+    spare_sms: usize,
+    /// Whether SMs were to be set apart for the lanes and the grid.
+    reserve_sms: bool,
+    /// Whether a program that spills many registers may start.
+    allow_spills: bool,
     /// The most pinned host memory that buffers can take.
     host_pool_bytes: usize,
     /// The most device memory that buffers can take.

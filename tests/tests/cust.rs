@@ -293,7 +293,7 @@ fn the_limit_ends_a_deadlock_with_a_free() {
         both.stream.synchronize().unwrap();
         drop(pause);
         let failed = ticket.unwrap().wait().unwrap_err();
-        assert_eq!(failed.kind(), ErrorKind::Timeout, "{failed}");
+        assert_eq!(failed.kind(), ErrorKind::Cancelled, "{failed}");
         raise.call_with(&1, failed.into_buffers().unwrap()).unwrap();
     });
 }
@@ -310,7 +310,7 @@ fn the_limit_holds_while_the_chain_is_being_described() {
             chain
         });
         let failed = ticket.unwrap().wait().unwrap_err();
-        assert_eq!(failed.kind(), ErrorKind::Timeout, "{failed}");
+        assert_eq!(failed.kind(), ErrorKind::Cancelled, "{failed}");
     });
 }
 

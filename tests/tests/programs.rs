@@ -216,3 +216,16 @@ fn too_many_registers_are_refused_unless_allowed() {
         expected
     );
 }
+
+#[test]
+fn a_message_can_have_a_name_that_the_macro_uses() {
+    warpmail::message! {
+        struct Pod {
+            peas: u8,
+        }
+        struct Text {
+            pods: [Pod; 3],
+        }
+    }
+    assert_eq!(bytemuck::bytes_of(&Text::default()), [0; 3]);
+}

@@ -5,9 +5,11 @@
 //! warpmail_build::rust("src/handlers.rs");
 //! ```
 //!
-//! [`rust`] and [`cuda`] write `$OUT_DIR/<file stem>.ptx`. A mistake in the handlers fails the
-//! build with the compiler's output. A missing toolchain does not: cargo prints a warning, the
-//! crate still builds and runs on the CPU backend, and starting it on a GPU says what to install.
+//! [`rust`] writes `$OUT_DIR/<file stem>.rs.ptx`, and [`cuda`] `$OUT_DIR/<file stem>.cu.ptx`.
+//!
+//! A mistake in the handlers fails the build with the compiler's output.
+//! A missing toolchain does not: cargo prints a warning, the crate still builds and runs on the
+//! CPU backend, and starting it on a GPU says what to install.
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -45,7 +47,7 @@ pub mod internal {
 ///
 /// Ends the build script with a failure if the program does not compile.
 pub fn rust(source: impl AsRef<Path>) {
-    script::run(source.as_ref(), script::compile_rust);
+    script::run(source.as_ref(), script::compile_rust, "rs.ptx");
 }
 
 /// Compiles the CUDA C++ program in `source`, a path from the package's root, with nvcc.
@@ -54,5 +56,5 @@ pub fn rust(source: impl AsRef<Path>) {
 ///
 /// Ends the build script with a failure if the program does not compile.
 pub fn cuda(source: impl AsRef<Path>) {
-    script::run(source.as_ref(), script::compile_cuda);
+    script::run(source.as_ref(), script::compile_cuda, "cu.ptx");
 }

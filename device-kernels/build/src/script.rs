@@ -15,15 +15,15 @@ const UNAVAILABLE: &str = "// warpmail: unavailable: ";
 /// Compiles a source file, given a scratch folder.
 type Compile = fn(&Path, &Path) -> Result<Compiled, Error>;
 
-/// Writes `$OUT_DIR/<stem>.ptx`, or ends the build script with the reason why not.
-pub(crate) fn run(source: &Path, compile: Compile) {
-    if let Err(error) = write_ptx(source, compile) {
+/// Writes `$OUT_DIR/<stem>.<extension>`, or ends the build script with the reason why not.
+pub(crate) fn run(source: &Path, compile: Compile, extension: &str) {
+    if let Err(error) = write_ptx(source, compile, extension) {
         eprintln!("error: {error}");
         process::exit(1);
     }
 }
 
-fn write_ptx(source: &Path, compile: Compile) -> Result<(), Error> {
+fn write_ptx(source: &Path, compile: Compile, extension: &str) -> Result<(), Error> {
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").ok_or_else(|| {
         Error::Invalid("OUT_DIR is not set: call warpmail-build from build.rs".into())
     })?);
@@ -57,7 +57,7 @@ fn write_ptx(source: &Path, compile: Compile) -> Result<(), Error> {
         }
         Err(error) => return Err(error),
     };
-    let output = out_dir.join(stem).with_added_extension("ptx");
+    let output = out_dir.join(stem).with_added_extension(extension);
     fs::write(&output, text).map_err(Error::at(&output))
 }
 

@@ -15,6 +15,22 @@ use crate::platform::{self, crew};
 /// On the GPU every thread runs the handler's body and computes the same values; on the CPU it
 /// runs once. Work is shared out, and [`Shared`] memory written, only by the loops below. Their
 /// closures are `Fn + Sync` and cannot reach the context, so loops neither race nor nest.
+///
+/// ```
+/// # use warpmail_device as warpmail;
+/// use warpmail::{Block, Failure, Reply};
+///
+/// fn center(cx: &mut Block<Stats>, values: &[f32], reply: Reply<f32>) -> Result<(), Failure> {
+///     let mean = cx.sum(0..values.len(), |at| values[at]) / values.len() as f32;
+///     let mut out = cx.reply(reply, values.len())?;
+///     cx.for_each(&mut out, |at, value| *value = values[at] - mean);
+///     Ok(())
+/// }
+/// warpmail::program! {
+///     struct Stats;
+///     block Center([f32]) -> [f32] = center;
+/// }
+/// ```
 pub struct Block<'a, P> {
     pub(super) thread: Thread<'a, P>,
     /// Bytes of scratch handed out.
@@ -116,7 +132,7 @@ impl<'a, P: Handlers> Block<'a, P> {
     /// If their lengths differ.
     #[inline(always)]
     #[track_caller]
-    pub fn copy<T: Message>(&mut self, to: &mut Shared<'_, [T]>, from: &[T]) {
+    pub fn copy<T: Message>(&mut self, from: &[T], to: &mut Shared<'_, [T]>) {
         assert!(to.len() == from.len(), "the lengths differ");
         sync();
         // SAFETY: the borrows keep the two apart, and the barriers keep others off `to`.

@@ -14,6 +14,21 @@ use crate::platform::crew;
 /// Every block runs the handler's body, on its own copy of the input, output, state and scratch,
 /// and computes the same values; the methods of [`Block`] work on those copies. Blocks do
 /// different work only inside [`Grid::gather`] and the `_across` loops.
+///
+/// ```
+/// # use warpmail_device as warpmail;
+/// use warpmail::{Failure, Grid, In, Shared};
+///
+/// fn total(cx: &mut Grid<Stats>, _: &(), mut out: Shared<f32>, all: &[f32]) -> Result<(), Failure> {
+///     let sum = cx.sum_across(0..all.len(), |at| all[at])?;
+///     cx.once(&mut out, |out| *out = sum);
+///     Ok(())
+/// }
+/// warpmail::program! {
+///     struct Stats;
+///     grid Total((), In<f32>) -> f32 = total;
+/// }
+/// ```
 pub struct Grid<'a, P> {
     block: Block<'a, P>,
     /// Read once, so that a handler's check of it spares the divisions by it.
@@ -144,7 +159,8 @@ impl<P: Handlers> Grid<'_, P> {
     ///
     /// # Safety
     /// The blocks now differ, so the rest of the handler must not use a method of [`Grid`] itself
-    /// or [`Block::should_stop`], and must not change the state.
+    /// or [`Block::should_stop`], and must not change the state. Where the result is `Ok(false)`
+    /// it must not panic either, since the reply does not wait for those blocks.
     #[inline(always)]
     #[track_caller]
     pub unsafe fn raw_gather_last<T: Message>(

@@ -15,7 +15,7 @@ pub use block::Block;
 pub use buffers::{Argument, BufferList, In, In2d, Out, Out2d, Rows, RowsMut};
 pub use failure::Failure;
 pub use grid::{Grid, Spread};
-pub use program::{Handlers, Operation, describe_operation, describe_program};
+pub use program::{Handlers, Operation, Seal, describe_operation, describe_program};
 pub use report::Level;
 pub use shared::{Reply, Shared};
 pub use thread::Thread;

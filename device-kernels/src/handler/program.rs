@@ -43,7 +43,14 @@ pub trait Operation: 'static {
     type Buffers: BufferList;
     /// The name by which host and device match it.
     const NAME: &'static str;
+
+    /// Only that macro may implement the trait, which can gain items.
+    #[doc(hidden)]
+    const SEALED: Seal;
 }
+
+/// What a sealed trait asks for, where a macro in another crate must implement it.
+pub struct Seal;
 
 /// Writes the manifest's lines about the whole program.
 pub fn describe_program<P: Handlers>(text: &mut Text) {
@@ -133,6 +140,9 @@ fn signature<I: Payload + ?Sized, O: Payload + ?Sized, B: BufferList>(text: &mut
 /// | State, if `stateful` | `&mut T` | `Shared<T>` | `Shared<T>` |
 /// | Each buffer | see [`In`](crate::In), [`Out`](crate::Out), [`In2d`](crate::In2d), [`Out2d`](crate::Out2d) | | |
 ///
+/// Doc comments and other attributes may stand before the program and each operation. For
+/// `#[cfg]`, put it before the whole macro.
+///
 /// The macro also imports [`Float`](crate::Float), so that `x.exp()` and its kin work on the GPU.
 #[macro_export]
 macro_rules! program {
@@ -172,6 +182,7 @@ macro_rules! program {
                 type Output = $output;
                 type Buffers = ($($buffer,)*);
                 const NAME: &'static str = stringify!($op);
+                const SEALED: $crate::__private::Seal = $crate::__private::Seal;
             }
         )*
 

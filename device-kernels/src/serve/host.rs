@@ -37,14 +37,16 @@ std::thread_local! {
     static PANIC_SITE: RefCell<(String, u32)> = const { RefCell::new((String::new(), 0)) };
 }
 
-/// Only a hook learns where a panic happened. Every other panic goes to the hook that was there.
+/// Only a hook learns where a panic happened. The hook that was there may end the process, so it
+/// gets only the other panics.
 fn install_panic_hook() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         let previous = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |info| match info.location() {
             Some(place) if !CURRENT.get().is_null() => {
-                PANIC_SITE.set((place.file().into(), place.line()))
+                std::eprintln!("a warpmail handler {info}");
+                PANIC_SITE.set((place.file().into(), place.line()));
             }
             _ => previous(info),
         }));

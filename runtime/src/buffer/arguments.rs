@@ -28,11 +28,11 @@ pub trait Placed {
     fn span(&self) -> Span;
 }
 
-/// A one-dimensional buffer.
-pub trait Linear: Buffer {}
+/// A one-dimensional buffer, which fits an [`In`] and can be made [`Pitched`]. It is sealed.
+pub trait LinearBuffer: Buffer {}
 
-/// A one-dimensional buffer with one owner.
-pub trait Writable: Linear {}
+/// A one-dimensional buffer with one owner, which also fits an [`Out`]. It is sealed.
+pub trait WritableBuffer: LinearBuffer {}
 
 /// A declaration in `program!`.
 pub trait Kind {
@@ -61,10 +61,10 @@ macro_rules! kinds {
 }
 
 kinds! {
-    In: false, false, Linear, B;
-    Out: false, true, Writable, B;
-    In2d: true, false, Linear, Pitched<B>;
-    Out2d: true, true, Writable, Pitched<B>;
+    In: false, false, LinearBuffer, B;
+    Out: false, true, WritableBuffer, B;
+    In2d: true, false, LinearBuffer, Pitched<B>;
+    Out2d: true, true, WritableBuffer, Pitched<B>;
 }
 
 /// What goes in front of a request's message.

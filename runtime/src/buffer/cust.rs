@@ -7,7 +7,7 @@ use std::sync::Arc;
 use cust::memory::{DeviceBuffer, DeviceCopy, LockedBuffer};
 use warpmail_device::Message;
 
-use super::arguments::{Linear, Placed, Writable};
+use super::arguments::{LinearBuffer, Placed, WritableBuffer};
 use super::{Buffer, BufferError, Home, Pools, Span};
 use crate::driver::Context;
 use crate::error::{Error, ErrorKind, Result};
@@ -159,8 +159,8 @@ impl<M: CustMemory> Buffer for CustBuffer<M> {
     type Element = M::Element;
 }
 
-impl<M: CustMemory> Linear for CustBuffer<M> {}
-impl<M: CustMemory> Writable for CustBuffer<M> {}
+impl<M: CustMemory> LinearBuffer for CustBuffer<M> {}
+impl<M: CustMemory> WritableBuffer for CustBuffer<M> {}
 
 impl<M: CustMemory> fmt::Debug for CustBuffer<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

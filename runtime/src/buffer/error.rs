@@ -33,6 +33,11 @@ impl<B> BufferError<B> {
         self.error.kind()
     }
 
+    /// Whether the work may have started, and so changed the buffers.
+    pub fn may_have_run(&self) -> bool {
+        self.error.may_have_run()
+    }
+
     /// The buffers, unless the device may still be using them. After a wait's timeout they are
     /// still in the ticket. After [`ErrorKind::Stuck`], or in a forked child, they are gone.
     pub fn into_buffers(self) -> Option<B> {

@@ -7,7 +7,7 @@ use std::{fmt, ptr, slice};
 
 use warpmail_device::Message;
 
-use super::arguments::{Linear, Placed, Writable};
+use super::arguments::{LinearBuffer, Placed, WritableBuffer};
 use super::{Block, Buffer, Span};
 use crate::error::Result;
 use crate::memory::flush_write_combining;
@@ -55,7 +55,7 @@ macro_rules! buffers {
             type Element = T;
         }
 
-        impl<T: Message> Linear for $name<T> {}
+        impl<T: Message> LinearBuffer for $name<T> {}
 
         impl<T> fmt::Debug for $name<T> {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -72,9 +72,9 @@ buffers! {
     SharedBuffer, writable: false;
 }
 
-impl<T: Message> Writable for MappedBuffer<T> {}
-impl<T: Message> Writable for WriteCombinedBuffer<T> {}
-impl<T: Message> Writable for DeviceBuffer<T> {}
+impl<T: Message> WritableBuffer for MappedBuffer<T> {}
+impl<T: Message> WritableBuffer for WriteCombinedBuffer<T> {}
+impl<T: Message> WritableBuffer for DeviceBuffer<T> {}
 
 impl<T: Message> Deref for MappedBuffer<T> {
     type Target = [T];

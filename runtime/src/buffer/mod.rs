@@ -14,7 +14,7 @@ mod span;
 
 #[cfg(feature = "cust")]
 pub use self::cust::{CustBuffer, CustMemory};
-pub use arguments::{Arguments, Buffer, Kind, Lead};
+pub use arguments::{Arguments, Buffer, Kind, Lead, LinearBuffer, WritableBuffer};
 pub use array::{CudaArray, Texel};
 pub use error::BufferError;
 pub use linear::{DeviceBuffer, MappedBuffer, SharedBuffer, WriteCombinedBuffer};

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut, Range};
 
 use warpmail_device::Message;
 
-use super::arguments::{Linear, Placed};
+use super::arguments::{LinearBuffer, Placed};
 use super::{Buffer, BufferError, Span, WriteCombinedBuffer};
 use crate::error::Result;
 
@@ -26,7 +26,7 @@ pub struct Pitched<B> {
     span: Span,
 }
 
-impl<B: Linear> Pitched<B> {
+impl<B: LinearBuffer> Pitched<B> {
     /// All three sizes count elements. The last row needs no padding after it.
     ///
     /// # Errors
@@ -117,7 +117,7 @@ impl<B> Placed for Pitched<B> {
     }
 }
 
-impl<B: Linear> Buffer for Pitched<B> {
+impl<B: LinearBuffer> Buffer for Pitched<B> {
     type Element = B::Element;
 }
 

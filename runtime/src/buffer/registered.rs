@@ -9,7 +9,7 @@ use std::{fmt, slice};
 
 use warpmail_device::Message;
 
-use super::arguments::{Linear, Placed, Writable};
+use super::arguments::{LinearBuffer, Placed, WritableBuffer};
 use super::{Buffer, BufferError, Home, Pools, Span};
 use crate::driver::Registration;
 use crate::error::{Error, Result};
@@ -135,8 +135,11 @@ impl<T: Message, O: DerefMut<Target = [T]> + Send + 'static> Buffer for Register
     type Element = T;
 }
 
-impl<T: Message, O: DerefMut<Target = [T]> + Send + 'static> Linear for RegisteredBuffer<O> {}
-impl<T: Message, O: DerefMut<Target = [T]> + Send + 'static> Writable for RegisteredBuffer<O> {}
+impl<T: Message, O: DerefMut<Target = [T]> + Send + 'static> LinearBuffer for RegisteredBuffer<O> {}
+impl<T: Message, O: DerefMut<Target = [T]> + Send + 'static> WritableBuffer
+    for RegisteredBuffer<O>
+{
+}
 
 impl<O: Send + 'static> fmt::Debug for RegisteredBuffer<O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -18,26 +18,26 @@ pub enum Home {
 #[derive(Clone, Copy, Debug)]
 pub struct Span {
     /// The runtime that made the buffer.
-    pub runtime: u64,
-    pub home: Home,
+    pub(crate) runtime: u64,
+    pub(crate) home: Home,
     /// The device address of the whole buffer, or the array's handle.
-    pub base: u64,
+    pub(crate) base: u64,
     /// The bytes in an element.
-    pub element: usize,
-    pub pitch: usize,
-    pub x: usize,
-    pub y: usize,
-    pub width: usize,
-    pub height: usize,
-    pub writable: bool,
+    pub(crate) element: usize,
+    pub(crate) pitch: usize,
+    pub(crate) x: usize,
+    pub(crate) y: usize,
+    pub(crate) width: usize,
+    pub(crate) height: usize,
+    pub(crate) writable: bool,
 }
 
 impl Span {
     /// The address of an empty buffer: aligned and not null, as a slice's must be.
-    pub const NOWHERE: u64 = 256;
+    pub(crate) const NOWHERE: u64 = 256;
 
     /// A whole, writable, one-dimensional buffer.
-    pub fn linear<T>(runtime: u64, home: Home, base: u64, len: usize) -> Self {
+    pub(crate) fn linear<T>(runtime: u64, home: Home, base: u64, len: usize) -> Self {
         Self {
             runtime,
             home,
@@ -53,7 +53,7 @@ impl Span {
     }
 
     /// The bytes in `width` by `height` elements of `T`, if a slice can have that many.
-    pub fn bytes_of<T>(width: usize, height: usize) -> Result<usize> {
+    pub(crate) fn bytes_of<T>(width: usize, height: usize) -> Result<usize> {
         let count = width.checked_mul(height);
         let bytes = count.and_then(|count| count.checked_mul(size_of::<T>()));
         bytes
@@ -69,7 +69,7 @@ impl Span {
     }
 
     /// A whole one-dimensional buffer of `T`, as rows.
-    pub fn as_rows<T>(self, width: usize, height: usize, pitch: usize) -> Result<Self> {
+    pub(crate) fn as_rows<T>(self, width: usize, height: usize, pitch: usize) -> Result<Self> {
         if pitch < width {
             let message = format!(
                 "the pitch is {pitch} elements, which is below the width of {width}: make it at least that"
@@ -94,9 +94,17 @@ impl Span {
     }
 
     /// The part at `[x, y, width, height]`.
-    pub fn rect(self, [x, y, width, height]: [usize; 4]) -> Result<Self> {
+    pub(crate) fn rect(self, [x, y, width, height]: [usize; 4]) -> Result<Self> {
         let within =
             |start: usize, len, limit| start.checked_add(len).is_some_and(|end| end <= limit);
+        if let (end, true) = x.overflowing_add(width)
+            && end <= self.width
+        {
+            let message = format!(
+                "the range {x}..{end} ends before it starts: swap its ends, or shrink the width"
+            );
+            return Err(Error::new(ErrorKind::OutOfRange, message));
+        }
         if !within(x, width, self.width) || !within(y, height, self.height) {
             let message = format!(
                 "{width} x {height} elements at ({x}, {y}) reach outside {} x {}: move or shrink that part",
@@ -113,22 +121,22 @@ impl Span {
         })
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.width == 0 || self.height == 0 || self.element == 0
     }
 
     /// Whether its elements follow each other in memory.
-    pub fn contiguous(&self) -> bool {
+    pub(crate) fn contiguous(&self) -> bool {
         self.home != Home::Array
             && (self.height <= 1 || self.width == self.pitch || self.width == 0)
     }
 
     /// The bytes from the start of the buffer to the first element.
-    pub fn offset(&self) -> u64 {
+    pub(crate) fn offset(&self) -> u64 {
         ((self.y * self.pitch + self.x) * self.element) as u64
     }
 
-    pub fn overlaps(&self, other: &Self) -> bool {
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
         let meet = |a: usize, a_len: usize, b: usize, b_len: usize| a < b + b_len && b < a + a_len;
         self.base == other.base
             && !(self.is_empty() || other.is_empty())
@@ -137,7 +145,7 @@ impl Span {
     }
 
     #[inline]
-    pub fn check_runtime(&self, runtime: u64) -> Result<()> {
+    pub(crate) fn check_runtime(&self, runtime: u64) -> Result<()> {
         if self.runtime == runtime {
             return Ok(());
         }
@@ -149,7 +157,7 @@ impl Span {
 
     /// What a handler gets: its rows, or else all its elements as one row.
     #[inline]
-    pub fn argument(&self, rows: bool) -> BufferArg {
+    pub(crate) fn argument(&self, rows: bool) -> BufferArg {
         let (width, height) = match rows {
             true => (self.width, self.height),
             false => (self.width * self.height, 1),

@@ -12,7 +12,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::mailbox::{EventBytes, Mailbox};
 
 /// Sets the values that every handler reads with `cx.params()`: what a copy to `__constant__`
-/// memory would do, if a running kernel could see one.
+/// memory would do, if a running kernel could see one. [`Events`] has an example.
 #[derive(Clone)]
 pub struct Params<T> {
     mailbox: Arc<Mailbox>,
@@ -40,8 +40,35 @@ impl<T: Message> Params<T> {
 /// Receives what handlers send with `cx.emit()`: each lane's events in order, and each event at
 /// one receiver.
 ///
-/// Up to 4096 events wait for a receiver. Later ones are dropped, and counted in
+/// Each lane holds 256 events and log lines, which the host collects about once a millisecond,
+/// and up to 4096 events then wait for a receiver. Any more are dropped, and counted in
 /// [`Stats::events_dropped`](crate::Stats::events_dropped).
+///
+/// ```
+/// use std::time::Duration;
+/// use warpmail::{Backend, Failure, Program, Runtime, Thread};
+///
+/// fn count(cx: &mut Thread<Counter>, to: &u32, _: &mut ()) -> Result<(), Failure> {
+///     (1..=*to).for_each(|done| cx.emit(&(done * cx.params())));
+///     Ok(())
+/// }
+/// warpmail::program! {
+///     struct Counter {
+///         params: u32,
+///         event: u32,
+///     }
+///     thread Count(u32) -> () = count;
+/// }
+///
+/// # // SAFETY: the CPU backend runs no GPU code.
+/// # let program = unsafe { Program::from_ptx::<Counter>("") };
+/// let runtime = Runtime::builder().backend(Backend::Cpu).start(program)?;
+/// runtime.params::<Counter>()?.set(&10);
+/// runtime.client::<Count>()?.send(&2)?;
+/// let events = runtime.events::<Counter>()?;
+/// assert_eq!(events.recv_timeout(Duration::from_secs(10))?, 10);
+/// # Ok::<(), warpmail::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Events<T> {
     mailbox: Arc<Mailbox>,
@@ -86,9 +113,10 @@ impl<T: Message> Events<T> {
             .recv_timeout(timeout)
             .map(Self::decode)
             .map_err(|cause| match cause {
-                RecvTimeoutError::Timeout => {
-                    Error::new(ErrorKind::Timeout, "no event came in time")
-                }
+                RecvTimeoutError::Timeout => Error::new(
+                    ErrorKind::Timeout,
+                    format!("no event came within {timeout:?}"),
+                ),
                 RecvTimeoutError::Disconnected => self.mailbox.closed_error(),
             })
     }

@@ -13,7 +13,7 @@ pub(crate) use channel::Channel;
 pub use feeds::{Events, Params};
 pub use future::{Call, Submit};
 pub(crate) use pending::{Pending, timed_out};
-pub use stream::Stream;
+pub use stream::Replies;
 pub use ticket::Ticket;
 pub(crate) use ticket::spent;
 pub use verbs::Client;

@@ -101,6 +101,10 @@ impl Pending {
                 ErrorKind::Cancelled,
                 "the request was cancelled, and its handler gave up",
             ),
+            // On the CPU backend, after the application has replaced the panic hook.
+            status::PANICKED if text.is_empty() => {
+                Error::new(ErrorKind::Panicked, format!("`{name}` panicked"))
+            }
             status::PANICKED => Error::new(
                 ErrorKind::Panicked,
                 format!(

@@ -28,7 +28,7 @@ const LOOKAHEAD: usize = 8;
 ///
 /// Dropping it abandons the requests in flight, and the few inputs that it has taken but not sent.
 #[must_use = "a stream sends nothing until it is iterated"]
-pub struct Stream<O, I: Iterator> {
+pub struct Replies<O, I: Iterator> {
     channel: Arc<Channel>,
     inputs: Fuse<I>,
     /// Inputs taken ahead, since the caller's iterator must not run during a turn.
@@ -41,7 +41,7 @@ pub struct Stream<O, I: Iterator> {
     operation: PhantomData<fn(O) -> O>,
 }
 
-impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Stream<O, I> {
+impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Replies<O, I> {
     pub(super) fn new(channel: Arc<Channel>, inputs: I) -> Self {
         let (staged, in_flight) = (
             VecDeque::with_capacity(BURST),
@@ -166,7 +166,7 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Stream<O, 
     }
 }
 
-impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Iterator for Stream<O, I> {
+impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Iterator for Replies<O, I> {
     type Item = Result<Output<O>>;
 
     #[inline(always)]
@@ -200,7 +200,7 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Iterator f
     }
 }
 
-impl<O, I: Iterator> Drop for Stream<O, I> {
+impl<O, I: Iterator> Drop for Replies<O, I> {
     fn drop(&mut self) {
         for place in self.in_flight.drain(..) {
             Pending {
@@ -212,9 +212,9 @@ impl<O, I: Iterator> Drop for Stream<O, I> {
     }
 }
 
-impl<O, I: Iterator> fmt::Debug for Stream<O, I> {
+impl<O, I: Iterator> fmt::Debug for Replies<O, I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Stream")
+        f.debug_struct("Replies")
             .field("operation", &self.channel.name)
             .field("in_flight", &self.in_flight.len())
             .finish()

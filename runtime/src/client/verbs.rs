@@ -11,7 +11,7 @@ use warpmail_device::{Operation, Payload};
 use super::channel::Channel;
 use super::pending::{Pending, timed_out};
 use super::wait::Patience;
-use super::{Call, Output, Stream, Submit, Ticket};
+use super::{Call, Output, Replies, Submit, Ticket};
 use crate::error::Result;
 use crate::mailbox::{Mailbox, Route};
 
@@ -75,7 +75,8 @@ impl<O: Operation> Client<O> {
         self.channel.take_lane().map(Self::over)
     }
 
-    /// A client for another operation, with this one's lane and deadline.
+    /// A client for another operation, with this one's lane and deadline. A `grid` operation has
+    /// only the grid's lane, and no other operation runs there.
     ///
     /// # Errors
     /// As for [`Runtime::client`](crate::Runtime::client).
@@ -211,8 +212,8 @@ impl<O: Operation<Buffers = ()>> Client<O> {
     pub fn stream<I: IntoIterator<Item: Borrow<O::Input>>>(
         &self,
         inputs: I,
-    ) -> Stream<O, I::IntoIter> {
-        Stream::new(self.channel.clone(), inputs.into_iter())
+    ) -> Replies<O, I::IntoIter> {
+        Replies::new(self.channel.clone(), inputs.into_iter())
     }
 
     /// Streams `inputs`, and replaces the contents of `outcomes` with theirs.

@@ -94,7 +94,7 @@ impl<'c, R: ?Sized> Chain<'c, R> {
         })
     }
 
-    /// Sets every element of `to`. Values of 8, 16 and 32 bits take one driver call, and wider
+    /// Sets every element of `to`. Values of 8, 16, 32 and 64 bits take one driver call, and wider
     /// ones a few more.
     pub fn fill<T: Message>(self, to: View<'c, T>, value: T) -> Self {
         self.then_move(|moves| moves::fill(moves, to.span()?, bytemuck::bytes_of(&value)))
@@ -149,7 +149,7 @@ impl<'c, R: ?Sized> Chain<'c, R> {
     /// recorded so that it is reached then.
     ///
     /// A failure, a kill or a fault lets the stream go too, so check the ticket before trusting
-    /// what it computed. So does `limit`, which also ends the chain with [`ErrorKind::Timeout`].
+    /// what it computed. So does `limit`, which also ends the chain with [`ErrorKind::Cancelled`].
     /// That is the way out if someone frees memory meanwhile: a free waits for the held stream,
     /// and holds up the driver calls that would release it.
     pub fn before<'a>(self, work: impl Into<External<'a>>, limit: Duration) -> Self {

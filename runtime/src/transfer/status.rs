@@ -89,7 +89,7 @@ impl Status {
                 "a stream was held for {:?}, and was let go before the chain had got that far: raise the limit, and free nothing meanwhile",
                 gate.limit
             );
-            state.objection = Some(Error::new(ErrorKind::Timeout, message));
+            state.objection = Some(Error::new(ErrorKind::Cancelled, message));
             self.cancelled.store(true, Release);
             state.gates.clear();
         }

@@ -15,6 +15,28 @@ type Submitted<B, O> = Result<BufferTicket<B, <O as Operation>::Output>, BufferE
 /// # Buffers
 /// An operation that declares buffers has these verbs. The buffers move into the request, and come
 /// back with its reply, its error or its refusal. A buffer of another runtime is refused.
+///
+/// ```
+/// use warpmail::{Backend, Block, Failure, Out, Program, Runtime, Shared};
+///
+/// fn scale(cx: &mut Block<Maths>, by: &f32, _: Shared<()>, mut all: Shared<[f32]>) -> Result<(), Failure> {
+///     cx.for_each(&mut all, |_, value| *value *= by);
+///     Ok(())
+/// }
+/// warpmail::program! {
+///     struct Maths;
+///     block Scale(f32, Out<f32>) -> () = scale;
+/// }
+///
+/// # // SAFETY: the CPU backend runs no GPU code.
+/// # let program = unsafe { Program::from_ptx::<Maths>("") };
+/// let runtime = Runtime::builder().backend(Backend::Cpu).start(program)?;
+/// let mut values = runtime.mapped_buffer::<f32>(1000)?;
+/// values.fill(2.0);
+/// let ((), values) = runtime.client::<Scale>()?.call_with(&1.5, values)?;
+/// assert_eq!(values[999], 3.0);
+/// # Ok::<(), warpmail::Error>(())
+/// ```
 #[allow(clippy::missing_errors_doc, reason = "the type's docs list them once")]
 impl<O: Operation> Client<O> {
     /// `patience` is `None` to refuse when every slot is in use.

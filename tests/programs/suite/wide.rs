@@ -46,7 +46,7 @@ fn scan(cx: Cx, input: &[u32], reply: Reply<u32>) -> Outcome {
     let (len, mut step) = (input.len(), 1);
     let mut both = cx.scratch::<u32>(2 * len)?;
     let (mut old, mut new) = both.split(|both| both.split_at(len));
-    cx.copy(&mut old, input);
+    cx.copy(input, &mut old);
     while step < len {
         let back = |at: usize| at.checked_sub(step).map_or(0, |at| old[at]);
         cx.for_each(&mut new, |at, new| *new = old[at].wrapping_add(back(at)));
@@ -75,7 +75,7 @@ fn soil(cx: Cx, lens: &[u32; 2], mut out: Shared<u32>) -> Outcome {
 }
 
 fn shift(cx: Cx, input: &[u32; 4000], mut out: Shared<[u32; 4000]>) -> Outcome {
-    cx.copy(&mut out.part(|out| &out[1..]), &input[..3999]);
+    cx.copy(&input[..3999], &mut out.part(|out| &out[1..]));
     Ok(())
 }
 

@@ -33,6 +33,18 @@ fn memory_is_zero_even_when_it_is_reused() {
 }
 
 #[test]
+fn an_upload_can_be_larger_than_the_host_pool() {
+    let (_deadline, runtime) = (deadline(), start(builder().host_pool_bytes(MIB)));
+    let words: Vec<u32> = (0..MIB as u32).collect();
+    let (sum, buffer) = (
+        runtime.client::<Sum>().unwrap(),
+        runtime.upload(&words).unwrap(),
+    );
+    let expected = words.iter().copied().map(u64::from).sum();
+    assert_eq!(sum.call_with(&(), buffer).unwrap().0, expected);
+}
+
+#[test]
 fn a_full_pool_names_its_setting_and_recovers() {
     let _deadline = deadline();
     let runtime = start(

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_lite::future::block_on;
 use warpmail::builtin::{Accumulate, Echo, Mix, Ping, Spin};
 use warpmail::{
-    Call, Client, Error, ErrorKind, Events, Params, Pause, Runtime, Stream, Submit, Ticket,
+    Call, Client, Error, ErrorKind, Events, Params, Pause, Replies, Runtime, Submit, Ticket,
     WaitPolicy,
 };
 use warpmail_tests::{LONG, builder, deadline};
@@ -17,7 +17,7 @@ fn handles_cross_threads() {
     fn shared<T: Send + Sync + 'static>() {}
     fn cloned<T: Clone + Send + Sync + 'static>() {}
     fn task<T: Future + Send + Sync + Unpin>() {}
-    shared::<(Runtime, Pause, Stream<Mix, std::ops::Range<u64>>)>();
+    shared::<(Runtime, Pause, Replies<Mix, std::ops::Range<u64>>)>();
     cloned::<(Client<Echo>, Error, Events<u32>, Params<u32>)>();
     task::<Ticket<Echo>>();
     task::<Call<'_, Echo>>();

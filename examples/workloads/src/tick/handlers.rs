@@ -103,8 +103,8 @@ fn load(cx: &mut Grid<Lstm>, weights: &Weights, _: Shared<()>) -> Result<(), Fai
     cx.gather(&mut nothing, |block, rank, mut shard, _| {
         if rank == weights.rank[0] as usize {
             block.copy(
-                &mut shard.part(|shard| from_ref(&shard.weights)),
                 from_ref(weights),
+                &mut shard.part(|shard| from_ref(&shard.weights)),
             );
         }
         block.once(&mut shard, |shard| {
@@ -152,8 +152,8 @@ fn step(cx: &mut Grid<Lstm>, tick: &[f32; INPUTS], mut out: Shared<f32>) -> Resu
         let (mut inputs, mut gates) = (block.scratch(2 * UNITS)?, block.scratch(OWN)?);
         block.for_each(&mut inputs, |at, x| *x = outputs[at % UNITS][at / UNITS]);
         block.copy(
-            &mut shard.part(|shard| &shard.recurrent[..]),
             &inputs[..UNITS],
+            &mut shard.part(|shard| &shard.recurrent[..]),
         );
         block.sum_rows(
             &mut gates,

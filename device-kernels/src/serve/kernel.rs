@@ -45,6 +45,9 @@ unsafe extern "ptx-kernel" fn warpmail_prepare(launch: Launch, done: *mut u32) {
 unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
     // SAFETY: this is a kernel of the serve loop, and the host keeps its memory until it has left.
     let desk = unsafe { platform::desk() };
+    if launch.lanes == 0 {
+        take_every_register(launch.boards);
+    }
     let follower = platform::has_grid() && platform::block() >= launch.lanes;
     platform::await_predecessor();
     if follower {
@@ -91,6 +94,29 @@ unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
             finish(desk);
         }
     }
+}
+
+/// Never runs, but makes a block need all of an SM's registers, however few its program does. A
+/// neighbour's block would otherwise fit beside it, and the SM favours whichever came first: a
+/// busy one starves the next lease for as long as it lasts.
+#[inline(always)]
+fn take_every_register(address: u64) -> ! {
+    macro_rules! load_all_then_store_all {
+        ($($name:ident)*) => {
+            core::arch::asm!(
+                "{{",
+                $(concat!(".reg .v4 .b32 held_", stringify!($name), ";"),)*
+                $(concat!("ld.volatile.global.v4.b32 held_", stringify!($name), ", [{0}];"),)*
+                $(concat!("st.volatile.global.v4.b32 [{0}], held_", stringify!($name), ";"),)*
+                "}}",
+                in(reg64) address,
+                options(nostack),
+            )
+        };
+    }
+    // SAFETY: it never runs.
+    unsafe { load_all_then_store_all!(a b c d e f g h i j k l m n o p q r s t u v w x y z A B C) };
+    platform::exit()
 }
 
 #[inline(always)]

@@ -4,13 +4,10 @@ use std::error::Error;
 use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let [_, file, sm] = &env::args().collect::<Vec<_>>()[..] else {
-        return Err("usage: splice PROGRAM.ptx SM, with SM such as 75 or 90".into());
+    let [_, file, sm, grid] = &env::args().collect::<Vec<_>>()[..] else {
+        return Err("usage: splice PROGRAM.ptx SM GRID, such as `splice a.ptx 90 true`".into());
     };
-    // With the grid's code in, since leaving it out only removes some.
-    print!(
-        "{}",
-        warpmail::Program::__splice(&fs::read_to_string(file)?, sm.parse()?, true)?
-    );
+    let (program, sm, grid) = (fs::read_to_string(file)?, sm.parse()?, grid.parse()?);
+    print!("{}", warpmail::Program::__splice(&program, sm, grid)?);
     Ok(())
 }

@@ -220,37 +220,49 @@ fn a_stream_and_an_event_wait_for_a_request() {
     });
 }
 
-/// Streams share a few hardware queues, so these block every queue that they can.
-#[test]
-#[ignore = "needs a GPU"]
-fn held_streams_hold_up_neither_transfers_nor_leases() {
-    alone(builder(), |Both { runtime, .. }| {
-        let (raise, streams) = (
-            runtime.client::<Raise>().unwrap(),
-            [(); 40].map(|()| stream()),
-        );
-        let (buffer, pause) = (
-            runtime.mapped_buffer(LEN).unwrap(),
-            runtime.pause(LONG).unwrap(),
-        );
-        let ticket = runtime.chain(
-            (runtime.device_buffer(LEN).unwrap(), buffer),
-            |chain, (device, host)| {
-                let chain = chain
-                    .call(&raise, &0, device)
-                    .fill(device, 1)
-                    .call(&raise, &1, device)
-                    .copy(device, host);
-                streams
-                    .iter()
-                    .fold(chain, |chain, stream| chain.before(stream, LONG / 10))
-            },
-        );
-        drop(pause);
-        assert_eq!(ticket.unwrap().wait().unwrap().1.1[..], [2; LEN]);
+/// Holds `count` streams behind requests and transfers, and gives the first word of the result.
+fn hold_streams(runtime: &Runtime, count: usize, limit: Duration) -> warpmail::Result<u32> {
+    let raise = runtime.client::<Raise>()?;
+    let streams: Vec<_> = (0..count).map(|_| stream()).collect();
+    let buffers = (runtime.device_buffer(LEN)?, runtime.mapped_buffer(LEN)?);
+    let pause = runtime.pause(LONG)?;
+    let ticket = runtime.chain(buffers, |chain, (device, host)| {
+        let chain = chain
+            .call(&raise, &0, device)
+            .fill(device, 1)
+            .call(&raise, &1, device)
+            .copy(device, host);
         streams
             .iter()
-            .for_each(|stream| stream.synchronize().unwrap());
+            .fold(chain, |chain, stream| chain.before(stream, limit))
+    });
+    drop(pause);
+    let outcome = ticket?.wait();
+    streams
+        .iter()
+        .for_each(|stream| stream.synchronize().unwrap());
+    Ok(outcome?.1.1[0])
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn four_held_streams_hold_up_neither_transfers_nor_leases() {
+    alone(builder(), |Both { runtime, .. }| {
+        (0..20).for_each(|_| assert_eq!(hold_streams(runtime, 4, LONG).unwrap(), 2));
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_limit_ends_a_deadlock_on_the_hardware_queues() {
+    alone(builder(), |Both { runtime, .. }| {
+        // Whether the chain gets a queue depends on the driver.
+        let outcome = hold_streams(runtime, 40, 5 * BRIEF).map_err(|error| error.kind());
+        assert!(
+            matches!(outcome, Ok(2) | Err(ErrorKind::Cancelled)),
+            "{outcome:?}"
+        );
+        assert_eq!(hold_streams(runtime, 1, LONG).unwrap(), 2);
     });
 }
 

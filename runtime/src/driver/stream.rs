@@ -45,8 +45,7 @@ impl Stream {
         Self::new(context, |_, greatest| greatest)
     }
 
-    /// A stream of the next priority. Streams of one priority share hardware queues, and transfers
-    /// must queue neither behind a lease nor behind a stream that waits for them.
+    /// A stream of the next priority, since fills and copies on the GPU need SMs too.
     pub fn for_transfers(context: &Arc<Context>) -> Result<Self> {
         Self::new(context, |least, greatest| least.min(greatest + 1))
     }

@@ -151,7 +151,8 @@ impl<'c, R: ?Sized> Chain<'c, R> {
     /// A failure, a kill or a fault lets the stream go too, so check the ticket before trusting
     /// what it computed. So does `limit`, which also ends the chain with [`ErrorKind::Cancelled`].
     /// That is the way out if someone frees memory meanwhile: a free waits for the held stream,
-    /// and holds up the driver calls that would release it.
+    /// and holds up the driver calls that would release it. It is also the way out if held streams
+    /// block all of the GPU's hardware queues, so hold at most four at once.
     pub fn before<'a>(self, work: impl Into<External<'a>>, limit: Duration) -> Self {
         self.then(|plan, dispatch| {
             work.into().hold(dispatch, &plan.status, limit)?;

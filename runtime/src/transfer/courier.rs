@@ -18,8 +18,6 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// Enough for a copy each way, a fill and one more. Streams share a few hardware queues.
 const STREAMS: usize = 4;
-/// How long it spins on a GPU, where offering its core would take as long as a short transfer.
-const SELFISH: Duration = Duration::from_micros(20);
 /// How long it keeps its core while its chains get nowhere, and after the last has ended.
 const EAGER: Duration = Duration::from_millis(2);
 const LINGER: Duration = Duration::from_micros(200);
@@ -113,7 +111,6 @@ impl Dispatch {
             }
             let quiet = last_news.map_or(Duration::MAX, |at| at.elapsed());
             match jobs.is_empty() {
-                _ if quiet < SELFISH && entered.is_some() => std::hint::spin_loop(),
                 true if quiet < LINGER => thread::yield_now(),
                 true if self.over() => return,
                 true => self.courier.wait(None),

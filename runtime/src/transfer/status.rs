@@ -86,7 +86,7 @@ impl Status {
         let mut state = self.state.lock();
         if let Some(gate) = state.gates.iter().find(|gate| passed(gate.deadline)) {
             let message = format!(
-                "a stream was held for {:?}, and was let go before the chain had got that far: raise the limit, and free nothing meanwhile",
+                "a stream was held for {:?}, and was let go before the chain had got that far: raise the limit, free nothing meanwhile, and hold at most four streams at once",
                 gate.limit
             );
             state.objection = Some(Error::new(ErrorKind::Cancelled, message));

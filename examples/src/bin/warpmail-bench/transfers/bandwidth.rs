@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use warpmail::builtin::Ping;
-use warpmail::{Message, Pitched, Program};
+use warpmail::{Message, Pitched, Program, WaitPolicy};
 use warpmail_examples::{
     Cores, Harness, Latency, Progress, Report, RoundTrip, Row, STOP_LIMIT, Sampler, baselines,
 };
@@ -106,8 +106,9 @@ impl Test<'_> {
 
     /// The seconds of a transfer, the calls made meanwhile, and the pitch on the device.
     fn served<T: Message + PartialEq>(&self, cores: &Cores) -> Result<(f64, Latency, usize)> {
-        let (runtime, (width, height)) =
-            (self.harness.builder().start(Program::builtin())?, self.size);
+        // As the bare call's sync does. A caller that sleeps also waits to be woken.
+        let builder = self.harness.builder().wait_policy(WaitPolicy::Spin);
+        let (runtime, (width, height)) = (builder.start(Program::builtin())?, self.size);
         let mut expected = vec![T::zeroed(); width * height];
         fastrand::Rng::new().fill(bytemuck::cast_slice_mut(&mut expected));
         let (mut source, value) = (runtime.mapped_buffer(expected.len())?, expected[0]);

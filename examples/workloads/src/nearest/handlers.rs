@@ -189,8 +189,8 @@ warpmail::program! {
         shard: [Entry; PER_BLOCK],
         scratch: 24 * 1024,
     }
-    /// Adds or replaces vectors. A search sees all of them or none, and a bad id stores none.
-    grid Store([Row]) -> () = store;
     /// The ten nearest vectors, nearest first, and among equals the lowest id first.
     grid Search(Query) -> [Neighbour; NEIGHBOURS] = search;
+    /// Adds or replaces vectors. A search sees all of them or none, and a bad id stores none.
+    grid Store([Row]) -> () = store;
 }

@@ -181,10 +181,10 @@ warpmail::program! {
         shard: Shard,
         scratch: 4096,
     }
-    /// Sets one block's weights, and makes the whole model forget its past.
-    grid Load(Weights) -> () = load;
     /// Takes a tick and gives a prediction.
     grid Step([f32; INPUTS]) -> f32 = tuned::step;
     /// The same without `unsafe`.
     grid SafeStep([f32; INPUTS]) -> f32 = step;
+    /// Sets one block's weights, and makes the whole model forget its past.
+    grid Load(Weights) -> () = load;
 }

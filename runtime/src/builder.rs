@@ -90,7 +90,8 @@ impl Builder {
         /// backend ignores it.
         reserve_sms: bool,
         /// Whether to start a program that needs many more than the 128 registers that a thread
-        /// has, and so runs slowly. The default is to refuse it.
+        /// has, and so runs slowly. The default is to refuse it. To find out, a program with more than 768
+        /// bytes of stack is compiled at every start, which this also skips.
         allow_spills: bool,
         /// The most host memory that mapped and write-combined buffers can pin together. None is
         /// taken before it is needed. The default is 1 GiB.

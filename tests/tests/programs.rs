@@ -203,11 +203,14 @@ fn too_much_shared_memory_is_refused_with_the_compilers_log() {
 fn too_many_registers_are_refused_unless_allowed() {
     let ptx = include_str!("../ptx/faulty_registers.ptx");
     let mentions = ["128 registers", "allow_spills", "bytes spill stores"];
-    assert_refused(
-        start::<Faulty>(gpu(), ptx),
-        ErrorKind::InvalidProgram,
-        &mentions,
-    );
+    // The second time, the driver has it in its cache, which keeps no log.
+    for _ in 0..2 {
+        assert_refused(
+            start::<Faulty>(gpu(), ptx),
+            ErrorKind::InvalidProgram,
+            &mentions,
+        );
+    }
 
     let runtime = start::<Faulty>(gpu().allow_spills(true), ptx).unwrap();
     let expected = (1..=320).fold(1, |result: u32, value| result + value * 3);

@@ -1,4 +1,4 @@
-//! The CUDA backend: checks the GPU, compiles the program, and launches leases.
+//! The CUDA backend: compiles the program, and launches leases.
 
 use std::ffi::c_void;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use std::{mem, slice};
 use warpmail_device::abi::BLOCK_THREADS;
 use warpmail_device::wire::Launch;
 
+use super::fit::{check_residency, check_shared_memory, check_sms, check_spills};
 use super::{
     Engine, Loaded, Regions, device_bytes, initialiser_panicked, place_device_memory, plan,
 };
@@ -15,14 +16,12 @@ use crate::driver::{Context, DeviceInfo, Filler, Function, Module, Part, Shape, 
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Mapped, OnDevice};
 use crate::program::{Manifest, Program, Target};
-use crate::settings::{Residency, Settings};
+use crate::settings::Settings;
 use crate::sync::{deadline, poll_until};
 
 const MANIFEST_BYTES: usize = 1 << 20;
 /// Where `warpmail_describe` puts the text, after its length.
 const MANIFEST_AT: usize = 16;
-/// The compiler spills a few registers of most large programs, at little cost.
-const TOLERATED_SPILL_BYTES: usize = 512;
 
 struct Gpu {
     serve: Function,
@@ -113,7 +112,7 @@ fn start(
     let filler = Filler::new(&kernels.module)?;
     let shared_bytes = launch.sizes.scratch + launch.sizes.shard;
     check_shared_memory(&kernels.module, serve, shared_bytes as usize, &context.info)?;
-    check_spills(&kernels.module.log, settings)?;
+    check_spills(&kernels.module, serve, settings)?;
 
     let regions = Regions::new(settings, &mut launch, |len, write_combined| {
         Mapped::pinned(&context, len, write_combined)
@@ -140,85 +139,6 @@ fn start(
             remaining_sms: None,
         },
     ))
-}
-
-fn check_residency(settings: &Settings, info: &DeviceInfo) -> Result<()> {
-    let obstacle = if info.has_watchdog() {
-        "this GPU has a display watchdog, which would end the kernel"
-    } else if std::env::var("CUDA_LAUNCH_BLOCKING")
-        .is_ok_and(|value| value.trim().parse().is_ok_and(|value: i64| value != 0))
-    {
-        "CUDA_LAUNCH_BLOCKING is set, so its launch would never return"
-    } else {
-        return Ok(());
-    };
-    match settings.residency {
-        Residency::Dedicated => Err(Error::new(
-            ErrorKind::InvalidSetting,
-            format!("`residency` is `Dedicated`, but {obstacle}: use `Leased`"),
-        )),
-        Residency::Leased(_) => Ok(()),
-    }
-}
-
-/// A block takes all of an SM's registers, so one fits on each.
-fn check_sms(settings: &Settings, info: &DeviceInfo) -> Result<()> {
-    let Settings {
-        lanes,
-        grid_blocks,
-        spare_sms,
-        ..
-    } = *settings;
-    let (sms, name) = (info.sm_count(), info.name());
-    let room = sms.saturating_sub(spare_sms);
-    if lanes + grid_blocks <= room {
-        return Ok(());
-    }
-    let message = format!(
-        "{lanes} lanes and {grid_blocks} grid blocks cannot be resident at once: {name} has {sms} SMs and \
-         `spare_sms` is {spare_sms}, so ask for at most {room} in all"
-    );
-    Err(Error::new(ErrorKind::TooManyLanes, message))
-}
-
-fn check_shared_memory(
-    module: &Module,
-    serve: Function,
-    dynamic: usize,
-    info: &DeviceInfo,
-) -> Result<()> {
-    let room = info
-        .shared_bytes
-        .saturating_sub(module.static_shared_bytes(serve)?);
-    if dynamic <= room {
-        return module.allow_dynamic_shared(serve, dynamic);
-    }
-    let message = format!(
-        "the program's scratch and shard need {dynamic} bytes of shared memory, and {} has {room} to spare: make them smaller\n{}",
-        info.name(),
-        module.log,
-    );
-    Err(Error::new(ErrorKind::InvalidProgram, message))
-}
-
-fn check_spills(log: &str, settings: &Settings) -> Result<()> {
-    let spills = log.lines().filter_map(|line| {
-        line.split_once(" bytes spill stores")?
-            .0
-            .rsplit(' ')
-            .next()?
-            .parse()
-            .ok()
-    });
-    let spilled: usize = spills.max().unwrap_or(0);
-    if spilled <= TOLERATED_SPILL_BYTES || settings.allow_spills {
-        return Ok(());
-    }
-    let message = format!(
-        "the program needs more than the 128 registers that a thread has, and spills {spilled} bytes where \
-         {TOLERATED_SPILL_BYTES} are tolerated: keep fewer values live, or set `allow_spills`\n{log}"
-    );
-    Err(Error::new(ErrorKind::InvalidProgram, message))
 }
 
 fn argument<T>(value: &mut T) -> *mut c_void {

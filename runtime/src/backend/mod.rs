@@ -2,6 +2,7 @@
 
 mod cpu;
 mod cuda;
+mod fit;
 
 use std::sync::Arc;
 

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString, c_int, c_uint, c_void};
 use std::ptr::without_provenance_mut;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::Context;
 use super::api::{Handle, call};
@@ -15,14 +16,16 @@ const JIT_OPTIONS: [c_uint; 5] = [3, 4, 5, 6, 12];
 /// unresolved symbol.
 const COMPILER_ERRORS: [u32; 5] = [200, 209, 218, 222, 500];
 const SHARED_SIZE_BYTES: c_uint = 1;
+const LOCAL_SIZE_BYTES: c_uint = 3;
 const MAX_DYNAMIC_SHARED_SIZE_BYTES: c_uint = 8;
 
 /// A loaded module. The calls here need its context to be current.
 pub struct Module {
     context: Arc<Context>,
     handle: Handle,
-    /// What the compiler said, its use of registers and shared memory included.
-    pub log: String,
+    ptx: CString,
+    /// Empty if the driver had the module in its cache.
+    log: String,
 }
 
 /// A kernel, valid as long as its module.
@@ -73,6 +76,7 @@ impl Module {
             Ok(()) => Ok(Self {
                 context: context.clone(),
                 handle,
+                ptx,
                 log,
             }),
             Err(error)
@@ -99,13 +103,36 @@ impl Module {
         Ok(Function(handle))
     }
 
+    /// What the compiler says, its use of registers and shared memory included. The driver's cache
+    /// keeps no log, so this may compile the module again, with a comment that the cache has not seen.
+    pub fn log(&self) -> Result<String> {
+        if !self.log.is_empty() {
+            return Ok(self.log.clone());
+        }
+        let ptx = format!(
+            "{}\n// {:?}\n",
+            self.ptx.to_string_lossy(),
+            SystemTime::now()
+        );
+        Ok(Self::load(&self.context, &ptx)?.log.clone())
+    }
+
     pub fn static_shared_bytes(&self, function: Function) -> Result<usize> {
+        self.bytes(function, SHARED_SIZE_BYTES)
+    }
+
+    /// Each thread's stack, spilled registers included.
+    pub fn local_bytes(&self, function: Function) -> Result<usize> {
+        self.bytes(function, LOCAL_SIZE_BYTES)
+    }
+
+    fn bytes(&self, function: Function, attribute: c_uint) -> Result<usize> {
         let mut bytes = 0;
         // SAFETY: the function is this module's, and it writes one integer.
         unsafe {
             call!(
                 self.context.api,
-                cuFuncGetAttribute(&mut bytes, SHARED_SIZE_BYTES, function.0)
+                cuFuncGetAttribute(&mut bytes, attribute, function.0)
             )
         }?;
         Ok(bytes as usize)

@@ -60,3 +60,8 @@ pub fn seed() -> u64 {
 pub fn rng() -> Rng {
     Rng::with_seed(seed())
 }
+
+/// Compiles the README's example.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;

@@ -1,7 +1,7 @@
 //! Frames go to the GPU, are padded and filtered there, and come back.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use warpmail::{Builder, DeviceBuffer, DeviceInfo, Error, MappedBuffer, Pitched, Program, Runtime};
 
@@ -67,9 +67,12 @@ fn buffers(runtime: &Runtime) -> Result<Buffers, Error> {
 /// came back wrong. The first pixel of each is checked, and every pixel of the last few.
 pub fn run(runtime: &Runtime, frames: u32, depth: usize) -> Result<(f64, u64), Error> {
     let blur = runtime.client::<Blur>()?;
+    // Only for compute-sanitizer, which rejects memory that is newer than the running kernel.
+    let pause = runtime.pause(Duration::from_secs(10))?;
     let mut idle: Vec<_> = (0..depth)
         .map(|_| Ok((0, buffers(runtime)?)))
         .collect::<Result<_, Error>>()?;
+    drop(pause);
     let (mut flying, mut wrong, mut next) = (VecDeque::new(), 0, 1);
     let start = Instant::now();
     loop {

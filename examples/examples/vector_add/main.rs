@@ -4,6 +4,8 @@
 
 mod handlers;
 
+use std::time::Duration;
+
 use handlers::{Add, Vectors};
 use warpmail::{Backend, DeviceInfo, Error, Program, Runtime};
 
@@ -15,11 +17,14 @@ fn main() -> Result<(), Error> {
     let program = unsafe { Program::from_ptx::<Vectors>(include_str!("../../ptx/vector_add.ptx")) };
     let runtime = Runtime::builder().backend(backend).start(program)?;
 
+    // Only for compute-sanitizer, which rejects memory that is newer than the running kernel.
+    let pause = runtime.pause(Duration::from_secs(10))?;
     // A mapped buffer is a slice. Memory that exists already can be registered instead.
     let mut a = runtime.mapped_buffer(LEN)?;
     a.fill(0.5);
     let b = runtime.register((0..LEN).map(|n| n as f32).collect::<Vec<_>>())?;
     let sum = runtime.mapped_buffer(LEN)?;
+    drop(pause);
 
     // The buffers move into the request, so nothing can touch them until they come back.
     let ((), (a, b, sum)) = runtime.client::<Add>()?.call_with(&(), (a, b, sum))?;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crossbeam::channel::{Receiver, Sender, unbounded};
 
+use super::TRUCE;
 use crate::settings::{Backend, Residency, Settings};
 use crate::sync::{Mutex, Process, contain, deadline, poll_until, spawn};
 
@@ -12,6 +13,16 @@ use crate::sync::{Mutex, Process, contain, deadline, poll_until, spawn};
 const PATIENCE: Duration = Duration::from_millis(100);
 
 type Litter = Box<dyn Send>;
+
+/// Frees once no stream is held. Every hold has a limit, and a kill or a fault ends it.
+fn discard(litter: impl Sized) {
+    let mut permit = None;
+    poll_until(None, || {
+        permit = TRUCE.free();
+        permit.is_some()
+    });
+    contain(|| drop(litter));
+}
 
 pub struct Janitor {
     /// `None` once the runtime has ended.
@@ -38,7 +49,6 @@ impl Janitor {
     /// The thread's body, if this backend needs one. It ends after [`Janitor::dismiss`].
     pub fn body(&self) -> Option<impl FnOnce() + Send + use<>> {
         let (receiver, defers) = (self.receiver.clone(), self.defers);
-        let discard = |litter: Litter| contain(|| drop(litter));
         (self.backend == Backend::Cuda).then_some(move || match defers {
             true => Vec::from_iter(receiver).into_iter().for_each(discard),
             false => receiver.into_iter().for_each(discard),
@@ -65,7 +75,7 @@ impl Janitor {
         // If no thread can be had, it leaks.
         let litter = std::mem::ManuallyDrop::new(litter);
         if let Ok(thread) = spawn("free", move || {
-            drop(std::mem::ManuallyDrop::into_inner(litter))
+            discard(std::mem::ManuallyDrop::into_inner(litter))
         }) && poll_until(deadline(PATIENCE), || thread.is_finished())
         {
             _ = thread.join();

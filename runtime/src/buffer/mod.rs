@@ -11,6 +11,7 @@ mod pitched;
 mod pool;
 mod registered;
 mod span;
+mod truce;
 
 #[cfg(feature = "cust")]
 pub use self::cust::{CustBuffer, CustMemory};
@@ -22,3 +23,4 @@ pub use pitched::Pitched;
 pub use pool::{Block, Memory, Pools};
 pub use registered::RegisteredBuffer;
 pub use span::{Home, Span};
+pub use truce::{Permit, TRUCE};

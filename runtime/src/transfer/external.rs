@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use super::Dispatch;
 use super::status::Status;
-use crate::buffer::{Block, Memory};
+use crate::buffer::{Block, Memory, Permit, TRUCE};
 use crate::driver::{Event, Handle, Stream};
-use crate::error::Result;
-use crate::sync::{Mutex, deadline};
+use crate::error::{Error, ErrorKind, Result};
+use crate::sync::{Mutex, deadline, poll_until};
 
 const WHAT: &str = "CUDA streams or events";
 
@@ -75,6 +75,7 @@ impl External<'_> {
     ) -> Result<()> {
         let context = dispatch.pools.gpu(WHAT)?;
         let _entered = context.enter()?;
+        let permit = await_frees(dispatch, limit)?;
         let spare = dispatch.latches.lock().pop();
         let latch = spare.map_or_else(|| dispatch.pools.allocate::<u32>(Memory::Mapped, 1), Ok)?;
         let (address, value) = (
@@ -89,6 +90,7 @@ impl External<'_> {
             spares: dispatch.latches.clone(),
             deadline: deadline(limit),
             limit,
+            _permit: permit,
         };
         // First, since from here on a free anywhere can block this thread until the gate opens.
         dispatch.add_gate(status, gate)?;
@@ -105,6 +107,22 @@ impl External<'_> {
         }
         Ok(())
     }
+}
+
+/// Waits until no janitor is in the middle of a free, which would then wait for the held stream.
+fn await_frees(dispatch: &Dispatch, limit: Duration) -> Result<Permit<'static>> {
+    let (mailbox, mut permit) = (&dispatch.mailbox, None);
+    poll_until(deadline(limit), || {
+        permit = TRUCE.hold();
+        permit.is_some() || mailbox.stopping()
+    });
+    permit.ok_or_else(|| match mailbox.stopping() {
+        true => mailbox.closed_error(),
+        false => Error::new(
+            ErrorKind::Timeout,
+            format!("a dropped buffer was still being freed after {limit:?}, so the stream could not be held: raise the limit"),
+        ),
+    })
 }
 
 #[cfg(feature = "cust")]
@@ -140,6 +158,7 @@ pub struct Gate {
     spares: Latches,
     pub deadline: Option<Instant>,
     pub limit: Duration,
+    _permit: Permit<'static>,
 }
 
 impl Drop for Gate {

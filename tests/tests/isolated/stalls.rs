@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use warpmail::builtin::{Accumulate, Mix};
-use warpmail::{ErrorKind, Health, Runtime};
+use warpmail::{ErrorKind, External, Health, Runtime};
 use warpmail_tests::{LONG, Traffic, eventually};
 
 use crate::mock::with_mock;
@@ -63,6 +63,38 @@ fn a_held_up_keeper_is_reported_and_loses_nothing() {
             mock.set("held", 1);
             || mock.set("held", 0)
         });
+    });
+}
+
+#[test]
+fn a_dropped_buffer_is_not_freed_while_a_stream_is_held() {
+    with_mock(&[], |_| {
+        let runtime = start(Runtime::builder().reserve_sms(true));
+        let (mix, rest) = (
+            runtime.client::<Mix>().unwrap(),
+            runtime.remaining_sms().unwrap(),
+        );
+        // SAFETY: the runtime keeps the stream alive.
+        let stream = unsafe { External::stream(rest.raw_stream()) };
+        let (litter, buffer) = (
+            runtime.register(vec![0_u64; 8]).unwrap(),
+            runtime.mapped_buffer::<u8>(1).unwrap(),
+        );
+        let pause = runtime.pause(LONG).unwrap();
+        let ticket = runtime.chain(buffer, |chain, _| {
+            chain.call(&mix, &1, ()).before(stream, LONG / 4)
+        });
+        // A free now would wait for the stream, the stream for the request, and that for a launch.
+        drop(litter);
+        thread::sleep(millis(50));
+        drop(pause);
+        assert_eq!(ticket.unwrap().wait().unwrap().0, Mix::of(1));
+        // Frees are in order, so this also waits for the first.
+        let second = runtime.register(vec![0_u64; 8]).unwrap();
+        assert_eq!(
+            runtime.unregister(second).wait_timeout(LONG).unwrap().1,
+            [0; 8]
+        );
     });
 }
 

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_char, c_void};
+use std::sync::atomic::AtomicU32;
 
 use crate::kernels::{NAMES, Queue};
 use crate::{Code, Driver, INVALID_CONTEXT, INVALID_HANDLE, Object, serve};
@@ -150,6 +151,10 @@ export! {
     }
     fn cuMemHostAlloc(out: *mut usize, len: usize, _: u32) { *out = driver.allocate(len)? }
     fn cuMemHostGetDevicePointer_v2(out: *mut usize, host: usize, _: u32) { *out = host }
+    fn cuMemHostRegister_v2(address: usize, _: usize, _: u32) { driver.objects.insert(address, Object::Registered); }
+    fn cuStreamWaitValue32_v2(stream: usize, word: *mut u32, value: u32, _: u32) {
+        driver.queue(stream)?.wait_for(AtomicU32::from_ptr(word), value);
+    }
     fn cuMemAlloc_v2(out: *mut usize, len: usize) { *out = driver.allocate(len)? }
     fn cuMemsetD8Async(to: *mut u8, byte: u8, len: usize, _: usize) { to.write_bytes(byte, len) }
     fn cuDeviceGetDevResource(_: i32, out: *mut Resource, _: u32) {
@@ -174,6 +179,7 @@ export! {
     }
     fn cuModuleUnload(module: usize) { driver.free(module)? }
     fn cuMemFreeHost(address: usize) { driver.free(address)? }
+    fn cuMemHostUnregister(address: usize) { driver.free(address)? }
     fn cuMemFree_v2(address: usize) { driver.free(address)? }
     fn cuStreamDestroy_v2(stream: usize) {
         if let Object::Stream { mut queue, .. } = driver.destroy(stream)? {

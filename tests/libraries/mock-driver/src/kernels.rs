@@ -2,8 +2,10 @@
 
 use std::ffi::c_void;
 use std::slice;
+use std::sync::atomic::{AtomicU32, Ordering::Acquire};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use warpmail_device::__private::{HostBlock, Native, Text};
 use warpmail_device::Handlers;
@@ -21,7 +23,7 @@ pub const NAMES: [&str; 4] = [
 /// The blocks of a module, once they are prepared.
 pub type Blocks = Arc<Mutex<Vec<HostBlock>>>;
 
-/// The last lease of a stream, which waits for the one before it.
+/// The last lease or wait of a stream, which waits for the one before it.
 #[derive(Default)]
 pub struct Queue(Option<JoinHandle<()>>);
 
@@ -55,6 +57,17 @@ impl Queue {
                 _ => self.serve(*first.cast(), blocks),
             }
         }
+    }
+
+    /// Holds the stream until `word` is `value`.
+    pub fn wait_for(&mut self, word: &'static AtomicU32, value: u32) {
+        let mut before = Self(self.0.take());
+        self.0 = Some(thread::spawn(move || {
+            before.finish();
+            while word.load(Acquire) != value {
+                thread::sleep(Duration::from_micros(100));
+            }
+        }));
     }
 
     unsafe fn serve(&mut self, launch: Launch, blocks: Blocks) {

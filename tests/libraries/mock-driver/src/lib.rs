@@ -1,8 +1,10 @@
 //! A stand-in for `libcuda.so.1`, so that the CUDA backend can be tested with no GPU.
 //!
-//! It has the functions that start-up and the keeper call, and runs the built-in program on
-//! threads. It counts calls and live objects, notes misuse, and fails or blocks when the `mock_`
-//! functions below tell it to.
+//! It has the functions that start-up, the keeper and held streams need, and runs the built-in
+//! program on threads.
+//!
+//! It counts calls and live objects, notes misuse, and fails or blocks when the `mock_` functions
+//! below tell it to.
 
 mod functions;
 mod kernels;
@@ -25,6 +27,8 @@ enum Object {
     Memory {
         _bytes: Box<[u8]>,
     },
+    /// The same for memory that is not the driver's.
+    Registered,
     Module(Blocks),
     Stream {
         queue: Queue,

@@ -97,14 +97,6 @@ impl Span {
     pub(crate) fn rect(self, [x, y, width, height]: [usize; 4]) -> Result<Self> {
         let within =
             |start: usize, len, limit| start.checked_add(len).is_some_and(|end| end <= limit);
-        if let (end, true) = x.overflowing_add(width)
-            && end <= self.width
-        {
-            let message = format!(
-                "the range {x}..{end} ends before it starts: swap its ends, or shrink the width"
-            );
-            return Err(Error::new(ErrorKind::OutOfRange, message));
-        }
         if !within(x, width, self.width) || !within(y, height, self.height) {
             let message = format!(
                 "{width} x {height} elements at ({x}, {y}) reach outside {} x {}: move or shrink that part",

@@ -7,7 +7,7 @@ use std::ops::Range;
 use warpmail_device::Message;
 
 use crate::buffer::{Buffer, Kind, Span};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 
 /// Makes `'c` invariant, so that it names one chain and no other.
 pub type Brand<'c> = PhantomData<fn(&'c ()) -> &'c ()>;
@@ -19,10 +19,16 @@ pub type Brand<'c> = PhantomData<fn(&'c ()) -> &'c ()>;
 #[derive(Clone, Copy)]
 pub struct View<'c, T> {
     span: Span,
-    /// A part of `span` that was asked for, and does not fit.
-    misfit: Option<[usize; 4]>,
+    /// The first part of `span` that was asked for and does not exist.
+    misfit: Option<Misfit>,
     element: PhantomData<T>,
     chain: Brand<'c>,
+}
+
+#[derive(Clone, Copy)]
+enum Misfit {
+    Outside([usize; 4]),
+    Backwards { start: usize, end: usize },
 }
 
 impl<T> View<'_, T> {
@@ -42,24 +48,34 @@ impl<T> View<'_, T> {
         let part = [x, y, width, height];
         match self.span.rect(part) {
             Ok(span) if self.misfit.is_none() => Self { span, ..self },
-            _ => Self {
-                misfit: self.misfit.or(Some(part)),
-                ..self
-            },
+            _ => self.spoilt(Misfit::Outside(part)),
         }
     }
 
     /// These elements of a one-dimensional buffer, or these columns of every row.
     #[must_use]
     pub fn slice(self, range: Range<usize>) -> Self {
-        // A range that runs backwards wraps to a width that cannot fit.
-        let (width, height) = (range.end.wrapping_sub(range.start), self.height());
-        self.rect(range.start, 0, width, height)
+        let (Range { start, end }, height) = (range, self.height());
+        match end.checked_sub(start) {
+            Some(width) => self.rect(start, 0, width, height),
+            None => self.spoilt(Misfit::Backwards { start, end }),
+        }
+    }
+
+    fn spoilt(self, misfit: Misfit) -> Self {
+        let misfit = self.misfit.or(Some(misfit));
+        Self { misfit, ..self }
     }
 
     pub(super) fn span(&self) -> Result<Span> {
-        self.misfit
-            .map_or(Ok(self.span), |part| self.span.rect(part))
+        match self.misfit {
+            None => Ok(self.span),
+            Some(Misfit::Outside(part)) => self.span.rect(part),
+            Some(Misfit::Backwards { start, end }) => Err(Error::new(
+                ErrorKind::OutOfRange,
+                format!("the range {start}..{end} ends before it starts: swap its ends"),
+            )),
+        }
     }
 }
 

@@ -212,6 +212,7 @@ fn an_invalid_step_fails_the_chain_before_anything_runs() {
     cases! { chain, (line, rows, shared),
         chain.fill(rows.rect(3, 0, 2, 1), 1) => OutOfRange, "2 x 1 elements at (3, 0) reach outside 4 x 4";
         chain.fill(rows.rect(0, 1, 1, usize::MAX), 1) => OutOfRange, "outside 4 x 4";
+        chain.fill(rows.rect(1, 0, usize::MAX, 1), 1) => OutOfRange, "at (1, 0) reach outside 4 x 4";
         chain.fill(rows.rect(0, 0, 5, 5).rect(0, 0, 1, 1), 1) => OutOfRange, "5 x 5";
         chain.fill(line.slice(3..2), 1) => OutOfRange, "3..2 ends before it starts";
         chain.call(&raise, &1, line.slice(0..9)) => OutOfRange, "9 x 1";

@@ -109,7 +109,7 @@ fn start(
     manifest.check(&program.manifest()?)?;
     let mut launch = plan(settings, &manifest)?;
     let serve = kernels.module.function(c"warpmail_serve")?;
-    let filler = Filler::new(&kernels.module)?;
+    let filler = Filler::new(&context, &kernels.module)?;
     let shared_bytes = launch.sizes.scratch + launch.sizes.shard;
     check_shared_memory(&kernels.module, serve, shared_bytes as usize, &context.info)?;
     check_spills(&kernels.module, serve, settings)?;
@@ -135,7 +135,7 @@ fn start(
             launch,
             manifest,
             context: Some(context),
-            filler: Some(filler),
+            filler: Some(Arc::new(filler)),
             remaining_sms: None,
         },
     ))

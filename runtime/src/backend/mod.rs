@@ -45,7 +45,7 @@ pub struct Loaded {
     pub manifest: Manifest,
     /// `None` on the CPU backend.
     pub context: Option<Arc<Context>>,
-    pub filler: Option<Filler>,
+    pub filler: Option<Arc<Filler>>,
     pub remaining_sms: Option<RemainingSms>,
 }
 

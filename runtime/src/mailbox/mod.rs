@@ -31,6 +31,8 @@ const FREE_PATIENCE: Duration = Duration::from_millis(250);
 
 static RUNTIMES: AtomicU64 = AtomicU64::new(0);
 
+/// Aligned, so that counting a ticket's handle takes no line from the threads that read this.
+#[repr(align(128))]
 pub struct Mailbox {
     /// The lanes for threads and blocks, and then the grid's.
     pub lanes: Box<[Lane]>,
@@ -41,7 +43,7 @@ pub struct Mailbox {
     pub manifest: Manifest,
     /// `None` on the CPU backend.
     pub context: Option<Arc<Context>>,
-    pub filler: Option<Filler>,
+    pub filler: Option<Arc<Filler>>,
     pub remaining_sms: Option<RemainingSms>,
     pub params: Arc<ParamStore>,
     pub events: events::Queue,

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use warpmail_device::{Message, Operation, Payload};
 
-use super::courier::{Request, Step};
-use super::moves::{self, Move};
+use super::courier::{Request, Step, Steps};
+use super::moves::{self, Moves};
 use super::status::Status;
 use super::view::{Brand, Kinds, Owner, Use};
 use super::{BufferTicket, Buffers, Dispatch, External, View};
@@ -22,7 +22,7 @@ pub struct Plan {
     /// Has a gate for each [`Step::Open`], in order. It is dropped before the steps, whose driver
     /// calls could wait for a held stream.
     pub status: Arc<Status>,
-    pub steps: Vec<Step>,
+    pub steps: Steps,
 }
 
 /// Steps that run one after another with no wait on the host. See
@@ -81,9 +81,9 @@ impl<'c, R: ?Sized> Chain<'c, R> {
     }
 
     /// Transfers that follow each other are one step, which a stream keeps in order.
-    fn then_move(self, add: impl FnOnce(&mut Vec<Move>) -> Result<()>) -> Self {
+    fn then_move(self, add: impl FnOnce(&mut Moves) -> Result<()>) -> Self {
         self.then(|plan, _| {
-            let mut moves = Vec::new();
+            let mut moves = Moves::new();
             add(&mut moves)?;
             match plan.steps.last_mut() {
                 Some(Step::Move(earlier)) => earlier.append(&mut moves),

@@ -3,25 +3,31 @@
 //! It starts a step only when the one before has finished, so nothing ever waits in the ring or in
 //! one of its streams, where it would hold up others and be out of reach of a kill.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
+use smallvec::SmallVec;
+
 use super::Dispatch;
-use super::moves::Move;
+use super::belt::Belt;
+use super::chain::Plan;
+use super::moves::Moves;
 use super::status::Status;
 use crate::buffer::Lead;
 use crate::client::{Channel, Pending};
-use crate::driver::{Event, Stream, is_fault};
+use crate::driver::{Event, Filler, Stream, is_fault};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Enough for a copy each way, a fill and one more. Streams share a few hardware queues.
 const STREAMS: usize = 4;
+const _: () = assert!(STREAMS <= Filler::RECEIPTS);
 /// How long it keeps its core while its chains get nowhere, and after the last has ended.
 const EAGER: Duration = Duration::from_millis(2);
 const LINGER: Duration = Duration::from_micros(200);
 const NAP: Duration = Duration::from_micros(50);
+/// How long after any news it does not even offer its core, which takes half a microsecond.
+const SELFISH: Duration = Duration::from_micros(20);
 
 pub struct Request {
     pub channel: Arc<Channel>,
@@ -30,17 +36,20 @@ pub struct Request {
 }
 
 pub enum Step {
-    Move(Vec<Move>),
+    Move(Moves),
     Call(Box<Request>),
     Await(Event),
     /// Opens the chain's next gate.
     Open,
 }
 
+/// A lone step stays off the heap, as a lone move does.
+pub type Steps = SmallVec<[Step; 1]>;
+
 /// A step that the device has.
 enum Flight {
     /// With the result of queueing it: even after an error, its earlier moves must finish.
-    Moving(Stream, Result<()>),
+    Moving(Belt, Result<()>),
     Calling {
         channel: Arc<Channel>,
         pending: Pending,
@@ -49,19 +58,19 @@ enum Flight {
 }
 
 pub struct Job {
-    number: u64,
     status: Arc<Status>,
-    steps: VecDeque<Step>,
+    /// Those that have not begun, with the next one last.
+    steps: Steps,
     flight: Option<Flight>,
     reply: Vec<u8>,
 }
 
 impl Job {
-    pub fn new(number: u64, status: Arc<Status>, steps: Vec<Step>) -> Self {
+    pub fn new(Plan { status, mut steps }: Plan) -> Self {
+        steps.reverse();
         Self {
-            number,
             status,
-            steps: steps.into(),
+            steps,
             flight: None,
             reply: Vec::new(),
         }
@@ -77,7 +86,7 @@ struct Courier<'a> {
     dispatch: &'a Dispatch,
     /// Whether the context could be made current.
     entered: Result<()>,
-    spare: Vec<Stream>,
+    spare: Vec<Belt>,
     streams: usize,
     /// Something has happened in this pass.
     news: bool,
@@ -111,6 +120,8 @@ impl Dispatch {
             }
             let quiet = last_news.map_or(Duration::MAX, |at| at.elapsed());
             match jobs.is_empty() {
+                // The CPU backend's lanes need a core to answer at all.
+                _ if quiet < SELFISH && entered.is_some() => std::hint::spin_loop(),
                 true if quiet < LINGER => thread::yield_now(),
                 true if self.over() => return,
                 true => self.courier.wait(None),
@@ -138,7 +149,7 @@ impl Courier<'_> {
         // A client with a lane of its own gives it back before the ticket's owner goes on.
         job.steps.retain(|step| matches!(step, Step::Await(_)));
         job.status.finish(result);
-        self.dispatch.strike_off(job.number);
+        self.dispatch.strike_off();
         self.news = true;
         false
     }
@@ -156,7 +167,7 @@ impl Courier<'_> {
             if !self.begin(job)? {
                 break;
             }
-            job.steps.pop_front();
+            job.steps.pop();
             self.news = true;
         }
         Ok(false)
@@ -165,29 +176,27 @@ impl Courier<'_> {
     /// Starts the job's next step, unless that must wait.
     fn begin(&mut self, job: &mut Job) -> Result<bool> {
         let status = &job.status;
-        match &job.steps[0] {
+        match &job.steps[job.steps.len() - 1] {
             Step::Open => status.open_gate(),
             Step::Await(event) => return self.entered.clone().and_then(|()| event.reached()),
-            Step::Move(moves) if self.dispatch.mailbox.context.is_none() => {
-                status.expose()?;
-                // SAFETY: the buffers are kept, and not touched, for as long as they are exposed.
-                moves.iter().for_each(|piece| unsafe { piece.emulate() });
-                status.withdraw(true);
-            }
             Step::Move(moves) => {
-                let Some(stream) = self.stream()? else {
+                let Some(filler) = &self.dispatch.mailbox.filler else {
+                    status.expose()?;
+                    // SAFETY: the buffers are kept, and not touched, for as long as they are exposed.
+                    moves.iter().for_each(|piece| unsafe { piece.emulate() });
+                    status.withdraw(true);
+                    return Ok(true);
+                };
+                let Some(mut belt) = self.belt(filler)? else {
                     return Ok(false);
                 };
                 if let Err(error) = status.expose() {
-                    self.spare.push(stream);
+                    self.spare.push(belt);
                     return Err(error);
                 }
-                let filler = self.dispatch.mailbox.filler.as_ref();
-                // SAFETY: as above.
-                let queued = moves
-                    .iter()
-                    .try_for_each(|piece| unsafe { piece.queue(&stream, filler) });
-                job.flight = Some(Flight::Moving(stream, queued));
+                // SAFETY: as above, and a belt is spare only once its moves have ended.
+                let queued = unsafe { belt.queue(moves) };
+                job.flight = Some(Flight::Moving(belt, queued));
             }
             Step::Call(request) => {
                 let Request {
@@ -217,13 +226,17 @@ impl Courier<'_> {
         Ok(true)
     }
 
-    fn stream(&mut self) -> Result<Option<Stream>> {
+    fn belt(&mut self, filler: &Arc<Filler>) -> Result<Option<Belt>> {
         self.entered.clone()?;
         match &self.dispatch.mailbox.context {
             Some(context) if self.spare.is_empty() && self.streams < STREAMS => {
-                let stream = Stream::for_transfers(context)?;
+                let belt = Belt::new(
+                    Stream::for_transfers(context)?,
+                    filler.clone(),
+                    self.streams,
+                );
                 self.streams += 1;
-                Ok(Some(stream))
+                Ok(Some(belt))
             }
             _ => Ok(self.spare.pop()),
         }
@@ -233,7 +246,7 @@ impl Courier<'_> {
     fn land(&mut self, job: &mut Job) -> Result<bool> {
         let (result, released) = match &mut job.flight {
             None => return Ok(true),
-            Some(Flight::Moving(stream, queued)) => match stream.idle() {
+            Some(Flight::Moving(belt, queued)) => match belt.ended() {
                 Ok(false) => return Ok(false),
                 Ok(true) => (queued.clone().map_err(|error| error.ran(true)), true),
                 Err(error) => (Err(error.clone().ran(true)), is_fault(&error)),
@@ -254,8 +267,8 @@ impl Courier<'_> {
                 (result, released)
             }
         };
-        if let Some(Flight::Moving(stream, _)) = job.flight.take() {
-            self.spare.push(stream);
+        if let Some(Flight::Moving(belt, _)) = job.flight.take() {
+            self.spare.push(belt);
         }
         self.news = true;
         match released {

@@ -1,12 +1,12 @@
 //! Accepting chains, and ending them when the runtime ends. Nothing here calls the driver.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{
-    AtomicBool,
-    Ordering::{AcqRel, Relaxed, Release},
-};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
+
+use crossbeam::queue::ArrayQueue;
+use crossbeam::utils::CachePadded;
 
 use super::chain::Plan;
 use super::courier::Job;
@@ -15,7 +15,7 @@ use super::status::Status;
 use crate::buffer::Pools;
 use crate::error::{Error, ErrorKind, Result};
 use crate::mailbox::Mailbox;
-use crate::sync::{Bell, Mutex, contain, deadline, poll_until};
+use crate::sync::{Bell, Mutex, deadline, poll_until};
 
 /// The chains that can be unfinished at once. The courier looks at each in every pass.
 const MOST_CHAINS: usize = 1024;
@@ -26,21 +26,38 @@ pub struct Dispatch {
     pub mailbox: Arc<Mailbox>,
     pub pools: Arc<Pools>,
     pub(super) latches: Latches,
-    pub(super) courier: Bell,
-    /// There may be new jobs.
-    posted: AtomicBool,
+    pub(super) courier: CachePadded<Bell>,
+    /// The jobs that the courier has not seen yet.
+    posted: ArrayQueue<Job>,
+    /// How many it has finished with.
+    ended: CachePadded<AtomicU64>,
     /// The chains that may be holding a stream, submitted or not.
     gated: Mutex<Vec<Weak<Status>>>,
-    book: Mutex<Book>,
+    book: CachePadded<Mutex<Book>>,
 }
 
+/// The callers' side. A busy courier never takes its lock.
 #[derive(Default)]
 struct Book {
-    new: Vec<Job>,
-    /// Every chain that the courier has not finished with, by number.
-    unfinished: BTreeMap<u64, Arc<Status>>,
-    numbers: u64,
+    accepted: u64,
+    /// Every unfinished chain, and some that have ended. Being weak, these keep no buffers, but
+    /// leave a status's memory for a caller to free. If the courier freed it, the next caller
+    /// would wait a microsecond for the allocator.
+    chains: Vec<Weak<Status>>,
+    /// The length at which `chains` is next swept.
+    sweep_at: usize,
     closed: bool,
+}
+
+impl Book {
+    fn enter(&mut self, chain: Weak<Status>) {
+        self.accepted += 1;
+        self.chains.push(chain);
+        if self.chains.len() >= self.sweep_at {
+            self.chains.retain(|chain| chain.strong_count() > 0);
+            self.sweep_at = 2 * self.chains.len();
+        }
+    }
 }
 
 impl Dispatch {
@@ -50,10 +67,11 @@ impl Dispatch {
             mailbox: mailbox.clone(),
             pools: Arc::new(pools),
             latches: Latches::default(),
-            courier: Bell::default(),
-            posted: AtomicBool::new(false),
+            courier: CachePadded::default(),
+            posted: ArrayQueue::new(MOST_CHAINS),
+            ended: CachePadded::default(),
             gated: Mutex::default(),
-            book: Mutex::default(),
+            book: CachePadded::default(),
         })
     }
 
@@ -65,18 +83,19 @@ impl Dispatch {
         if book.closed || self.mailbox.stopping() {
             return Err(self.mailbox.closed_error());
         }
-        if book.unfinished.len() >= MOST_CHAINS {
+        let full = || {
             let message = format!(
                 "{MOST_CHAINS} transfers and chains are unfinished, which is the limit: wait for some"
             );
-            return Err(Error::new(ErrorKind::Full, message));
+            Error::new(ErrorKind::Full, message)
+        };
+        if book.chains.len() >= MOST_CHAINS && self.unfinished(&book) >= MOST_CHAINS as u64 {
+            return Err(full());
         }
-        book.numbers += 1;
-        let (number, status) = (book.numbers, plan.status);
-        book.unfinished.insert(number, status.clone());
-        book.new.push(Job::new(number, status.clone(), plan.steps));
+        let (status, chain) = (plan.status.clone(), Arc::downgrade(&plan.status));
+        self.posted.push(Job::new(plan)).map_err(|_| full())?;
+        book.enter(chain);
         drop(book);
-        self.posted.store(true, Release);
         self.courier.ring();
         Ok(status)
     }
@@ -94,16 +113,19 @@ impl Dispatch {
 
     /// Moves the new jobs to `jobs`, and tells whether there may have been any.
     pub(super) fn collect(&self, jobs: &mut Vec<Job>) -> bool {
-        let posted = self.posted.load(Relaxed) && self.posted.swap(false, AcqRel);
-        if posted {
-            jobs.append(&mut self.book.lock().new);
-        }
-        posted
+        let before = jobs.len();
+        jobs.extend(std::iter::from_fn(|| self.posted.pop()));
+        jobs.len() > before
     }
 
-    pub(super) fn strike_off(&self, number: u64) {
-        let status = self.book.lock().unfinished.remove(&number);
-        contain(|| drop(status));
+    /// The courier has finished with a job.
+    pub(super) fn strike_off(&self) {
+        self.ended.fetch_add(1, Release);
+    }
+
+    /// A job is in the book before its caller lets go of the lock, so this cannot be negative.
+    fn unfinished(&self, book: &Book) -> u64 {
+        book.accepted - self.ended.load(Acquire)
     }
 
     /// Refuses new chains.
@@ -113,17 +135,13 @@ impl Dispatch {
     }
 
     pub fn drained(&self) -> bool {
-        self.book.lock().unfinished.is_empty()
+        self.unfinished(&self.book.lock()) == 0
     }
 
     /// Whether the courier will never have work again.
     pub(super) fn over(&self) -> bool {
         let book = self.book.lock();
-        book.closed && book.unfinished.is_empty()
-    }
-
-    fn unfinished(&self) -> Vec<Arc<Status>> {
-        self.book.lock().unfinished.values().cloned().collect()
+        book.closed && self.unfinished(&book) == 0
     }
 
     /// The monitor's errand: lets go of streams that were held too long. Returns whether any are
@@ -144,8 +162,8 @@ impl Dispatch {
         self.close();
         poll_until(deadline(GRACE), || self.drained());
         let gated = std::mem::take(&mut *self.gated.lock());
-        let gated = gated.iter().filter_map(Weak::upgrade);
-        for status in self.unfinished().into_iter().chain(gated) {
+        let chains = std::mem::take(&mut self.book.lock().chains);
+        for status in chains.iter().chain(&gated).filter_map(Weak::upgrade) {
             status.finish(Err(self.mailbox.closed_error()));
         }
         self.pools.janitor.dismiss();

@@ -1,5 +1,6 @@
 //! Requests that carry buffers, and the copies and fills around them.
 
+mod belt;
 mod chain;
 mod courier;
 mod dispatch;

@@ -2,6 +2,8 @@
 
 use std::ptr;
 
+use smallvec::SmallVec;
+
 use crate::buffer::{Home, Span};
 use crate::driver::{Extent, Filler, Side, Stream};
 use crate::error::{Error, ErrorKind, Result};
@@ -19,12 +21,16 @@ pub enum Move {
     /// The value is the first `unit` bytes of `word`.
     Set {
         to: u64,
+        on_device: bool,
         pitch: usize,
         extent: Extent,
         word: [u8; 8],
         unit: usize,
     },
 }
+
+/// A lone move stays off the heap: memory that one thread allocates and another frees is slow.
+pub type Moves = SmallVec<[Move; 1]>;
 
 fn side(span: &Span) -> Side {
     let (offset, pitch) = (span.offset(), span.pitch * span.element);
@@ -100,7 +106,7 @@ pub fn check_addressable(span: &Span, what: &str) -> Result<()> {
 }
 
 /// Adds a copy between equal shapes, or between a single row and as many elements in any shape.
-pub fn copy(moves: &mut Vec<Move>, from: Span, to: Span) -> Result<()> {
+pub fn copy(moves: &mut Moves, from: Span, to: Span) -> Result<()> {
     check_writable(&to)?;
     check_apart(&from, &to)?;
     let same_count = from.width * from.height == to.width * to.height;
@@ -133,7 +139,7 @@ pub fn copy(moves: &mut Vec<Move>, from: Span, to: Span) -> Result<()> {
 }
 
 /// Adds a fill with the element whose bytes are `value`.
-pub fn fill(moves: &mut Vec<Move>, to: Span, value: &[u8]) -> Result<()> {
+pub fn fill(moves: &mut Moves, to: Span, value: &[u8]) -> Result<()> {
     check_writable(&to)?;
     check_addressable(&to, "filled")?;
     if to.is_empty() {
@@ -149,6 +155,7 @@ pub fn fill(moves: &mut Vec<Move>, to: Span, value: &[u8]) -> Result<()> {
         word[..unit].copy_from_slice(&value[offset..][..unit]);
         moves.push(Move::Set {
             to: device + offset as u64,
+            on_device: to.home == Home::Device,
             pitch,
             extent,
             word,
@@ -195,9 +202,20 @@ pub fn fill(moves: &mut Vec<Move>, to: Span, value: &[u8]) -> Result<()> {
 }
 
 impl Move {
+    /// Whether it is a fill of the GPU's own memory.
+    pub fn is_device_fill(&self) -> bool {
+        matches!(
+            self,
+            Self::Set {
+                on_device: true,
+                ..
+            }
+        )
+    }
+
     /// # Safety
     /// `filler` is the GPU's. The buffers are alive, and are left alone until the stream is idle.
-    pub unsafe fn queue(&self, stream: &Stream, filler: Option<&Filler>) -> Result<()> {
+    pub unsafe fn queue(&self, stream: &Stream, filler: &Filler) -> Result<()> {
         // SAFETY: the caller's promise, and the pieces were cut from checked spans.
         unsafe {
             match *self {
@@ -208,9 +226,10 @@ impl Move {
                     extent,
                     word,
                     unit,
-                } => match filler.filter(|_| unit == 8) {
-                    Some(filler) => filler.set(stream, to, pitch, extent, u64::from_ne_bytes(word)),
-                    None => stream.set(to, pitch, extent, &word[..unit]),
+                    ..
+                } => match unit {
+                    8 => filler.set(stream, to, pitch, extent, u64::from_ne_bytes(word)),
+                    _ => stream.set(to, pitch, extent, &word[..unit]),
                 },
             }
         }
@@ -238,6 +257,7 @@ impl Move {
                     extent,
                     word,
                     unit,
+                    ..
                 } => (0..extent.height).for_each(|y| {
                     let bytes = std::slice::from_raw_parts_mut(row(to, pitch, y), extent.width);
                     match unit {

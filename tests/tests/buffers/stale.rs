@@ -1,7 +1,7 @@
 //! A handler reads a buffer, something overwrites it, and the handler must see the new contents.
 
 use warpmail::Runtime;
-use warpmail_tests::{builder, deadline};
+use warpmail_tests::{builder, deadline, on_gpu};
 
 use crate::program::{Peek, Raise, RaiseAcross, Sum, SumAcross};
 use crate::{mapped, rounds, runtime, start};
@@ -87,6 +87,21 @@ fn after_a_copy() {
 fn after_a_fill() {
     let (_deadline, runtime) = (deadline(), runtime());
     after_a_transfer(&runtime, false);
+}
+
+/// The fill lasts longer than a call, so one that was reported early would be overtaken.
+#[test]
+fn after_a_long_fill() {
+    let (_deadline, runtime) = (deadline(), runtime());
+    let peek = runtime.client::<Peek>().unwrap();
+    let len = if on_gpu() { 16 << 20 } else { 1 << 16 };
+    let (mut buffer, mut seen);
+    buffer = runtime.device_buffer(len).unwrap();
+    for round in 1..=rounds() / 50 {
+        ((), buffer) = runtime.fill(buffer, round).unwrap().wait().unwrap();
+        (seen, buffer) = peek.call_with(&(len as u64 - 1), buffer).unwrap();
+        assert_eq!(seen, round);
+    }
 }
 
 #[test]

@@ -18,6 +18,7 @@ use crate::buffer::Lead;
 use crate::client::{Channel, Pending};
 use crate::driver::{Event, Filler, Stream, is_fault};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sync::contain;
 
 /// Enough for a copy each way, a fill and one more. Streams share a few hardware queues.
 const STREAMS: usize = 4;
@@ -113,7 +114,9 @@ impl Dispatch {
             {
                 courier.entered = context.enter().map(|guard| entered = Some(guard));
             }
-            jobs.retain_mut(|job| courier.attend(job));
+            // A job may have the last word on buffers whose `Drop` is the user's code.
+            jobs.extract_if(.., |job| !courier.attend(job))
+                .for_each(|job| contain(|| drop(job)));
             if courier.news {
                 last_news = Some(Instant::now());
                 continue;

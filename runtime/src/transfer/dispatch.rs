@@ -15,7 +15,7 @@ use super::status::Status;
 use crate::buffer::Pools;
 use crate::error::{Error, ErrorKind, Result};
 use crate::mailbox::Mailbox;
-use crate::sync::{Bell, Mutex, deadline, poll_until};
+use crate::sync::{Bell, Mutex, contain, deadline, poll_until};
 
 /// The chains that can be unfinished at once. The courier looks at each in every pass.
 const MOST_CHAINS: usize = 1024;
@@ -165,6 +165,7 @@ impl Dispatch {
         let chains = std::mem::take(&mut self.book.lock().chains);
         for status in chains.iter().chain(&gated).filter_map(Weak::upgrade) {
             status.finish(Err(self.mailbox.closed_error()));
+            contain(|| drop(status));
         }
         self.pools.janitor.dismiss();
     }

@@ -145,6 +145,23 @@ fn an_owner_can_hold_its_elements_inline_and_panic_when_it_is_dropped() {
 }
 
 #[test]
+fn transfers_outlast_an_owner_that_panics_at_the_end_of_its_chain() {
+    let (_deadline, runtime) = (deadline(), runtime());
+    let raise = runtime.client::<Raise>().unwrap();
+    let (pause, faulty) = (runtime.pause(LONG), runtime.register(Inline([13; 2048])));
+    let abandoned = runtime.chain(faulty.unwrap(), |chain, all| chain.call(&raise, &0, all));
+    drop((abandoned.unwrap(), pause));
+    for round in 1..=3 {
+        let mut ticket = runtime
+            .chain(mapped(&runtime, &[0]), |chain, all| {
+                chain.call(&raise, &round, all)
+            })
+            .unwrap();
+        assert_eq!(ticket.wait_timeout(LONG).unwrap().1[0], round);
+    }
+}
+
+#[test]
 fn a_grid_reads_and_writes_buffers() {
     let (_deadline, runtime) = (deadline(), start(builder().grid_blocks(4)));
     let (raise, sum) = (

@@ -11,6 +11,7 @@ use warpmail_device::wire::Launch;
 use crate::backend::Engine;
 use crate::driver::is_fault;
 use crate::error::{Error, ErrorKind, Result};
+use crate::freeing::discard;
 use crate::mailbox::{Health, Mailbox};
 use crate::ring::{End, Lane};
 use crate::settings::Residency;
@@ -164,6 +165,9 @@ impl Keeper {
                 leases = self.mailbox.leases.load(Relaxed),
                 "the kernel has left for good"
             );
+            if self.mailbox.context.is_some() {
+                discard(self.engine);
+            }
         } else {
             // The kernel may still be using the rings, the module and the buffers in the slots.
             mem::forget(self);

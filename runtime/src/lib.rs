@@ -34,6 +34,8 @@ mod error;
 
 mod sync;
 
+mod freeing;
+
 mod settings;
 
 mod driver;

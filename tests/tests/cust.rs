@@ -312,6 +312,32 @@ fn the_limit_ends_a_deadlock_with_a_free() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_free_of_ours_never_meets_a_held_stream() {
+    alone(builder(), |both| {
+        let (runtime, raise) = (&both.runtime, both.runtime.client::<Raise>().unwrap());
+        let hold = |meanwhile: Option<Runtime>| {
+            let ticket = runtime.chain(runtime.mapped_buffer(1).unwrap(), |chain, all| {
+                let chain = chain
+                    .fill(all, 1)
+                    .call(&raise, &1, all)
+                    .before(&both.stream, LONG / 4);
+                drop(meanwhile);
+                chain
+            });
+            assert_eq!(ticket.unwrap().wait().unwrap().1[0], 2);
+        };
+        for _ in 0..50 {
+            // Its free starts at about the time of the hold.
+            drop(runtime.cuda_array::<u32>(2, 1).unwrap());
+            hold(None);
+            sleep(BRIEF);
+        }
+        hold(Some(builder().start(Program::builtin()).unwrap()));
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn the_limit_holds_while_the_chain_is_being_described() {
     alone(builder(), |both| {
         let litter = DeviceBuffer::<u8>::zeroed(8 << 20).unwrap();

@@ -4,25 +4,14 @@ use std::time::Duration;
 
 use crossbeam::channel::{Receiver, Sender, unbounded};
 
-use super::TRUCE;
+use crate::freeing::{discard, discard_aside};
 use crate::settings::{Backend, Residency, Settings};
-use crate::sync::{Mutex, Process, contain, deadline, poll_until, spawn};
+use crate::sync::{Mutex, Process};
 
-/// How long a drop after the runtime's end waits for its free, so that the process does not exit
-/// in the middle of one.
+/// How long a drop after the runtime's end waits for its free.
 const PATIENCE: Duration = Duration::from_millis(100);
 
 type Litter = Box<dyn Send>;
-
-/// Frees once no stream is held. Every hold has a limit, and a kill or a fault ends it.
-fn discard(litter: impl Sized) {
-    let mut permit = None;
-    poll_until(None, || {
-        permit = TRUCE.free();
-        permit.is_some()
-    });
-    contain(|| drop(litter));
-}
 
 pub struct Janitor {
     /// `None` once the runtime has ended.
@@ -72,13 +61,6 @@ impl Janitor {
             _ = sender.send(Box::new(litter));
             return;
         }
-        // If no thread can be had, it leaks.
-        let litter = std::mem::ManuallyDrop::new(litter);
-        if let Ok(thread) = spawn("free", move || {
-            discard(std::mem::ManuallyDrop::into_inner(litter))
-        }) && poll_until(deadline(PATIENCE), || thread.is_finished())
-        {
-            _ = thread.join();
-        }
+        discard_aside(litter, PATIENCE);
     }
 }

@@ -11,7 +11,6 @@ mod pitched;
 mod pool;
 mod registered;
 mod span;
-mod truce;
 
 #[cfg(feature = "cust")]
 pub use self::cust::{CustBuffer, CustMemory};
@@ -23,4 +22,3 @@ pub use pitched::Pitched;
 pub use pool::{Block, Memory, Pools};
 pub use registered::RegisteredBuffer;
 pub use span::{Home, Span};
-pub use truce::{Permit, TRUCE};

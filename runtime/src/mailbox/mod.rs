@@ -21,10 +21,11 @@ use warpmail_device::wire::{Board, Residence, Ring};
 use crate::backend::{Loaded, Regions};
 use crate::driver::{Context, Filler, RemainingSms};
 use crate::error::{Error, ErrorKind};
+use crate::freeing::discard_aside;
 use crate::program::Manifest;
 use crate::ring::{End, Lane, ParamStore, Parts, Place};
 use crate::settings::{RequestMemory, Settings};
-use crate::sync::{Bell, Mutex, Process, deadline, poll_until, spawn};
+use crate::sync::{Bell, Mutex, Process};
 
 /// How long the last handle's `Drop` waits for the driver to free the rings.
 const FREE_PATIENCE: Duration = Duration::from_millis(250);
@@ -209,23 +210,16 @@ impl Mailbox {
 }
 
 impl Drop for Mailbox {
-    /// The keeper holds a handle until the kernel's exit is confirmed, so the memory is idle. A
-    /// free can still wait for any other kernel in the process, so another thread does it.
+    /// The keeper holds a handle until the kernel's exit is confirmed, so the memory is idle.
     fn drop(&mut self) {
         if self.process.forked() {
             return;
         }
         // SAFETY: this is the field's last use, and dropping a lane touches no ring.
         let regions = unsafe { ManuallyDrop::take(&mut self.regions) };
-        let (context, rest) = (
-            self.context.take(),
-            (self.filler.take(), self.remaining_sms.take()),
-        );
-        if context.is_some()
-            && let Ok(thread) = spawn("free", move || drop((regions, rest, context)))
-            && poll_until(deadline(FREE_PATIENCE), || thread.is_finished())
-        {
-            _ = thread.join();
+        if let Some(context) = self.context.take() {
+            let rest = (self.filler.take(), self.remaining_sms.take());
+            discard_aside((regions, rest, context), FREE_PATIENCE);
         }
     }
 }

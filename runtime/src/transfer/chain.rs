@@ -154,8 +154,8 @@ impl<'c, R: ?Sized> Chain<'c, R> {
     /// and holds up the driver calls that would release it. It is also the way out if held streams
     /// block all of the GPU's hardware queues, so hold at most four at once.
     ///
-    /// Dropping this crate's buffers is safe meanwhile. If one is being freed already, this first
-    /// waits for that, also for at most `limit`.
+    /// Dropping this crate's buffers and runtimes is safe meanwhile. If one is being freed already,
+    /// this first waits for that, also for at most `limit`.
     pub fn before<'a>(self, work: impl Into<External<'a>>, limit: Duration) -> Self {
         self.then(|plan, dispatch| {
             work.into().hold(dispatch, &plan.status, limit)?;

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use super::Dispatch;
 use super::status::Status;
-use crate::buffer::{Block, Memory, Permit, TRUCE};
+use crate::buffer::{Block, Memory};
 use crate::driver::{Event, Handle, Stream};
 use crate::error::{Error, ErrorKind, Result};
+use crate::freeing::{Permit, TRUCE};
 use crate::sync::{Mutex, deadline, poll_until};
 
 const WHAT: &str = "CUDA streams or events";
@@ -109,7 +110,7 @@ impl External<'_> {
     }
 }
 
-/// Waits until no janitor is in the middle of a free, which would then wait for the held stream.
+/// Waits until no runtime is in the middle of a free, which would then wait for the held stream.
 fn await_frees(dispatch: &Dispatch, limit: Duration) -> Result<Permit<'static>> {
     let (mailbox, mut permit) = (&dispatch.mailbox, None);
     poll_until(deadline(limit), || {
@@ -120,7 +121,7 @@ fn await_frees(dispatch: &Dispatch, limit: Duration) -> Result<Permit<'static>> 
         true => mailbox.closed_error(),
         false => Error::new(
             ErrorKind::Timeout,
-            format!("a dropped buffer was still being freed after {limit:?}, so the stream could not be held: raise the limit"),
+            format!("a dropped buffer or runtime was still being freed after {limit:?}, so the stream could not be held: raise the limit"),
         ),
     })
 }

@@ -67,8 +67,9 @@ fn a_held_up_keeper_is_reported_and_loses_nothing() {
 }
 
 #[test]
-fn a_dropped_buffer_is_not_freed_while_a_stream_is_held() {
+fn nothing_dropped_is_freed_while_a_stream_is_held() {
     with_mock(&[], |_| {
+        let other = start(Runtime::builder());
         let runtime = start(Runtime::builder().reserve_sms(true));
         let (mix, rest) = (
             runtime.client::<Mix>().unwrap(),
@@ -85,7 +86,7 @@ fn a_dropped_buffer_is_not_freed_while_a_stream_is_held() {
             chain.call(&mix, &1, ()).before(stream, LONG / 4)
         });
         // A free now would wait for the stream, the stream for the request, and that for a launch.
-        drop(litter);
+        drop((litter, other));
         thread::sleep(millis(50));
         drop(pause);
         assert_eq!(ticket.unwrap().wait().unwrap().0, Mix::of(1));

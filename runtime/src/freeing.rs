@@ -1,13 +1,39 @@
 //! Keeps this crate's own frees apart from the streams that it holds.
 //!
 //! A free waits for every stream, and holds up the driver calls that would let a held one go. A
-//! user can avoid freeing at such a time, but cannot know when a janitor will.
+//! user can avoid freeing at such a time, but cannot know when the runtime's threads will.
 
+use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicIsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::time::Duration;
+
+use crate::sync::{contain, deadline, poll_until, spawn};
 
 /// Shared by all runtimes, as their contexts are.
 pub static TRUCE: Truce = Truce(AtomicIsize::new(0));
+
+/// Frees once no stream is held. Every hold has a limit, and a kill or a fault ends it.
+pub fn discard(litter: impl Sized) {
+    let mut permit = None;
+    poll_until(None, || {
+        permit = TRUCE.free();
+        permit.is_some()
+    });
+    contain(|| drop(litter));
+}
+
+/// Has a new thread [`discard`] it, since a free can wait for any kernel in the process. Waits for
+/// at most `patience`, so that the process does not usually exit in the middle of a free.
+pub fn discard_aside(litter: impl Send + 'static, patience: Duration) {
+    // If no thread can be had, it leaks.
+    let litter = ManuallyDrop::new(litter);
+    if let Ok(thread) = spawn("free", move || discard(ManuallyDrop::into_inner(litter)))
+        && poll_until(deadline(patience), || thread.is_finished())
+    {
+        _ = thread.join();
+    }
+}
 
 /// The number of held streams, or minus the number of frees under way.
 pub struct Truce(AtomicIsize);
@@ -22,7 +48,7 @@ impl Truce {
     }
 
     /// Leave to free, unless a stream is held.
-    pub fn free(&self) -> Option<Permit<'_>> {
+    fn free(&self) -> Option<Permit<'_>> {
         self.join(-1)
     }
 

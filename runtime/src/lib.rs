@@ -42,6 +42,8 @@ mod driver;
 
 mod memory;
 
+mod filler;
+
 mod buffer;
 
 mod program;

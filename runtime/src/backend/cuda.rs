@@ -12,8 +12,9 @@ use super::fit::{check_residency, check_shared_memory, check_sms, check_spills};
 use super::{
     Engine, Loaded, Regions, device_bytes, initialiser_panicked, place_device_memory, plan,
 };
-use crate::driver::{Context, DeviceInfo, Filler, Function, Module, Part, Shape, Stream, split};
+use crate::driver::{Context, DeviceInfo, Function, Module, Part, Shape, Stream, split};
 use crate::error::{Error, ErrorKind, Result};
+use crate::filler::Filler;
 use crate::memory::{Mapped, OnDevice};
 use crate::program::{Manifest, Program, Target};
 use crate::settings::Settings;

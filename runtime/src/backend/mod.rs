@@ -9,8 +9,9 @@ use std::sync::Arc;
 use warpmail_device::abi::{BufferArg, EVENT_BYTES};
 use warpmail_device::wire::{BATCH_BYTES, Board, COPIES, Cell, Geometry, Launch, Sizes};
 
-use crate::driver::{Context, Filler, RemainingSms};
+use crate::driver::{Context, RemainingSms};
 use crate::error::{Error, ErrorKind, Result};
+use crate::filler::Filler;
 use crate::memory::Mapped;
 use crate::program::{Manifest, Program, Width};
 use crate::settings::{Backend, RequestMemory, Residency, Settings, Wire};

@@ -96,7 +96,7 @@ impl Stream {
     /// Queues a copy.
     ///
     /// # Safety
-    /// Both sides hold `extent`, do not overlap, and are left alone until the stream is idle.
+    /// Both sides hold `extent`, do not overlap, and are left alone until the copy has ended.
     pub unsafe fn copy(&self, from: Side, to: Side, extent: Extent) -> Result<()> {
         let (api, Extent { width, height }) = (self.context.api, extent);
         let linear = from.memory_type != Side::ARRAY && to.memory_type != Side::ARRAY;
@@ -137,7 +137,7 @@ impl Stream {
     /// Queues a fill with `value`, which has 1, 2 or 4 bytes.
     ///
     /// # Safety
-    /// The memory holds `extent` and is left alone until the stream is idle. Its address, pitch
+    /// The memory holds `extent` and is left alone until the fill has ended. Its address, pitch
     /// and width are multiples of the value's size.
     pub unsafe fn set(&self, to: u64, pitch: usize, extent: Extent, value: &[u8]) -> Result<()> {
         let (api, stream) = (self.context.api, self.handle);

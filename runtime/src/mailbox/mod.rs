@@ -19,8 +19,9 @@ pub use stats::{Health, LaneStats, Stats};
 use warpmail_device::wire::{Board, Residence, Ring};
 
 use crate::backend::{Loaded, Regions};
-use crate::driver::{Context, Filler, RemainingSms};
+use crate::driver::{Context, RemainingSms};
 use crate::error::{Error, ErrorKind};
+use crate::filler::Filler;
 use crate::freeing::discard_aside;
 use crate::program::Manifest;
 use crate::ring::{End, Lane, ParamStore, Parts, Place};

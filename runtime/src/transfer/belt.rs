@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::moves::Move;
-use crate::driver::{Filler, Stream};
+use crate::driver::Stream;
 use crate::error::Result;
+use crate::filler::Filler;
 
 /// How long a receipt is awaited alone. After that the stream is asked too, which shows a fault.
 const TRUST: Duration = Duration::from_micros(100);
@@ -35,8 +36,7 @@ impl Belt {
     /// Queues `moves`. After an error, the earlier ones may still be under way.
     ///
     /// # Safety
-    /// The moves before these have ended. The buffers are alive, and are left alone until
-    /// [`Belt::ended`].
+    /// The buffers are alive, and are left alone until [`Belt::ended`] is true or reports a fault.
     pub unsafe fn queue(&mut self, moves: &[Move]) -> Result<()> {
         self.asked = None;
         for piece in moves {

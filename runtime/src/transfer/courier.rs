@@ -16,8 +16,9 @@ use super::moves::Moves;
 use super::status::Status;
 use crate::buffer::Lead;
 use crate::client::{Channel, Pending};
-use crate::driver::{Event, Filler, Stream, is_fault};
+use crate::driver::{Event, Stream, is_fault};
 use crate::error::{Error, ErrorKind, Result};
+use crate::filler::Filler;
 use crate::sync::contain;
 
 /// Enough for a copy each way, a fill and one more. Streams share a few hardware queues.
@@ -197,7 +198,7 @@ impl Courier<'_> {
                     self.spare.push(belt);
                     return Err(error);
                 }
-                // SAFETY: as above, and a belt is spare only once its moves have ended.
+                // SAFETY: as above. `land` leaks them if it cannot tell that the moves have ended.
                 let queued = unsafe { belt.queue(moves) };
                 job.flight = Some(Flight::Moving(belt, queued));
             }

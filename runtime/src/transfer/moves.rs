@@ -5,8 +5,9 @@ use std::ptr;
 use smallvec::SmallVec;
 
 use crate::buffer::{Home, Span};
-use crate::driver::{Extent, Filler, Side, Stream};
+use crate::driver::{Extent, Side, Stream};
 use crate::error::{Error, ErrorKind, Result};
+use crate::filler::Filler;
 
 /// The elements of a wide fill that are written word by word, before copies take over.
 const SEED: usize = 16 * 1024;
@@ -214,7 +215,7 @@ impl Move {
     }
 
     /// # Safety
-    /// `filler` is the GPU's. The buffers are alive, and are left alone until the stream is idle.
+    /// `filler` is the GPU's. The buffers are alive, and are left alone until this has ended.
     pub unsafe fn queue(&self, stream: &Stream, filler: &Filler) -> Result<()> {
         // SAFETY: the caller's promise, and the pieces were cut from checked spans.
         unsafe {

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Acquire};
 use warpmail_device::abi::BLOCK_THREADS;
 use warpmail_device::wire::FILL_WORDS;
 
-use super::{Context, Extent, Function, Module, Shape, Stream};
+use crate::driver::{Context, Extent, Function, Module, Shape, Stream};
 use crate::error::Result;
 use crate::memory::Mapped;
 

@@ -152,8 +152,7 @@ impl Courier<'_> {
         }
         // A client with a lane of its own gives it back before the ticket's owner goes on.
         job.steps.retain(|step| matches!(step, Step::Await(_)));
-        job.status.finish(result);
-        self.dispatch.strike_off();
+        self.dispatch.finish(&job.status, result);
         self.news = true;
         false
     }

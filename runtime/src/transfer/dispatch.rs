@@ -29,11 +29,19 @@ pub struct Dispatch {
     pub(super) courier: CachePadded<Bell>,
     /// The jobs that the courier has not seen yet.
     posted: ArrayQueue<Job>,
-    /// How many it has finished with.
-    ended: CachePadded<AtomicU64>,
+    tally: CachePadded<Tally>,
     /// The chains that may be holding a stream, submitted or not.
     gated: Mutex<Vec<Weak<Status>>>,
     book: CachePadded<Mutex<Book>>,
+}
+
+/// The courier's side.
+#[derive(Default)]
+struct Tally {
+    /// The jobs that have given up their place, which each does before its ticket can tell.
+    leaving: AtomicU64,
+    /// Those whose ticket has its outcome.
+    ended: AtomicU64,
 }
 
 /// The callers' side. A busy courier never takes its lock.
@@ -69,7 +77,7 @@ impl Dispatch {
             latches: Latches::default(),
             courier: CachePadded::default(),
             posted: ArrayQueue::new(MOST_CHAINS),
-            ended: CachePadded::default(),
+            tally: CachePadded::default(),
             gated: Mutex::default(),
             book: CachePadded::default(),
         })
@@ -89,7 +97,8 @@ impl Dispatch {
             );
             Error::new(ErrorKind::Full, message)
         };
-        if book.chains.len() >= MOST_CHAINS && self.unfinished(&book) >= MOST_CHAINS as u64 {
+        let places = || book.accepted - self.tally.leaving.load(Acquire);
+        if book.chains.len() >= MOST_CHAINS && places() >= MOST_CHAINS as u64 {
             return Err(full());
         }
         let (status, chain) = (plan.status.clone(), Arc::downgrade(&plan.status));
@@ -119,13 +128,15 @@ impl Dispatch {
     }
 
     /// The courier has finished with a job.
-    pub(super) fn strike_off(&self) {
-        self.ended.fetch_add(1, Release);
+    pub(super) fn finish(&self, status: &Status, result: Result<Vec<u8>>) {
+        self.tally.leaving.fetch_add(1, Release);
+        status.finish(result);
+        self.tally.ended.fetch_add(1, Release);
     }
 
     /// A job is in the book before its caller lets go of the lock, so this cannot be negative.
     fn unfinished(&self, book: &Book) -> u64 {
-        book.accepted - self.ended.load(Acquire)
+        book.accepted - self.tally.ended.load(Acquire)
     }
 
     /// Refuses new chains.

@@ -1,9 +1,12 @@
 //! Steps that follow each other without the host.
 
+use std::pin::Pin;
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use futures_lite::future::block_on;
-use warpmail::{ErrorKind, Pitched};
+use warpmail::{ErrorKind, Pitched, Runtime};
 use warpmail_tests::{LONG, builder, deadline, eventually};
 
 use crate::program::{Add, Raise, Sum, Transpose, Version};
@@ -182,6 +185,37 @@ fn the_backlog_of_chains_has_a_limit() {
     refused(submit(), ErrorKind::Full, "1024");
     drop(pause);
     assert!(tickets.into_iter().all(|ticket| ticket.wait().is_ok()));
+}
+
+#[test]
+fn a_chain_that_has_ended_no_longer_counts_against_the_limit() {
+    /// Submits a chain at the earliest moment that anyone can learn of another's end.
+    struct Next(Arc<Runtime>, mpsc::Sender<bool>);
+    impl Wake for Next {
+        fn wake(self: Arc<Self>) {
+            let accepted = self.0.chain((), |chain, ()| chain).is_ok();
+            self.1.send(accepted).unwrap();
+        }
+    }
+    let (_deadline, runtime) = (deadline(), Arc::new(runtime()));
+    let (version, pause) = (
+        runtime.client::<Version>().unwrap(),
+        runtime.pause(LONG).unwrap(),
+    );
+    let submit = || runtime.chain((), |chain, ()| chain.call(&version, &(), ()));
+    let mut tickets: Vec<_> = (0..1024).map(|_| submit().unwrap()).collect();
+    let (sender, accepted) = mpsc::channel();
+    let waker = Waker::from(Arc::new(Next(runtime.clone(), sender)));
+    for ticket in &mut tickets {
+        assert!(
+            Pin::new(ticket)
+                .poll(&mut Context::from_waker(&waker))
+                .is_pending()
+        );
+    }
+    drop(pause);
+    assert!((0..1024).all(|_| accepted.recv_timeout(LONG).unwrap()));
+    runtime.shutdown(LONG).unwrap();
 }
 
 #[test]

@@ -8,9 +8,12 @@ use std::sync::atomic::AtomicIsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::time::Duration;
 
-use crate::sync::{contain, deadline, poll_until, spawn};
+use crate::sync::{contain, deadline, passed, poll_until, spawn};
 
-/// Shared by all runtimes, as their contexts are.
+/// Ample for the holds of a runtime that has just stopped to end.
+const GLANCE: Duration = Duration::from_millis(5);
+
+/// One for all GPUs, since pinned memory is mapped into every context.
 pub static TRUCE: Truce = Truce(AtomicIsize::new(0));
 
 /// Frees once no stream is held. Every hold has a limit, and a kill or a fault ends it.
@@ -29,10 +32,21 @@ pub fn discard_aside(litter: impl Send + 'static, patience: Duration) {
     // If no thread can be had, it leaks.
     let litter = ManuallyDrop::new(litter);
     if let Ok(thread) = spawn("free", move || discard(ManuallyDrop::into_inner(litter)))
-        && poll_until(deadline(patience), || thread.is_finished())
+        && await_cleanup(patience, || thread.is_finished())
     {
         _ = thread.join();
     }
+}
+
+/// Waits for at most `patience` until threads that free are `done`, and tells whether they are.
+/// It gives up early while a stream is held: they cannot finish then, and the stream may be waiting
+/// for the caller.
+pub fn await_cleanup(patience: Duration, done: impl Fn() -> bool) -> bool {
+    let glance = deadline(GLANCE);
+    poll_until(deadline(patience), || {
+        done() || (passed(glance) && TRUCE.0.load(Acquire) > 0)
+    });
+    done()
 }
 
 /// The number of held streams, or minus the number of frees under way.

@@ -12,6 +12,7 @@ use crate::backend;
 use crate::client::{Client, Events, Params};
 use crate::driver::{DeviceInfo, RemainingSms};
 use crate::error::{Error, ErrorKind, Result};
+use crate::freeing::{await_cleanup, discard};
 use crate::keeper::{Desk, Keeper, Pause};
 use crate::mailbox::{self, Health, Mailbox, Stats};
 use crate::program::Program;
@@ -72,6 +73,8 @@ impl Runtime {
                     let mailbox = Arc::new(Mailbox::new(keeper_settings, parts));
                     if loaded.send(Ok(mailbox.clone())).is_ok() {
                         Keeper::new(engine, mailbox, keeper_desk, launch).run();
+                    } else if mailbox.context.is_some() {
+                        discard(engine);
                     }
                 }
                 Err(error) => _ = loaded.send(Err(error)),
@@ -293,9 +296,7 @@ impl Runtime {
     /// The keeper can be held up in the driver by other kernels. It then finishes by itself.
     fn join_threads(&self) {
         let threads = std::mem::take(&mut *self.threads.lock());
-        poll_until(deadline(GRACE), || {
-            threads.iter().all(JoinHandle::is_finished)
-        });
+        await_cleanup(GRACE, || threads.iter().all(JoinHandle::is_finished));
         threads
             .into_iter()
             .filter(JoinHandle::is_finished)

@@ -99,6 +99,27 @@ fn nothing_dropped_is_freed_while_a_stream_is_held() {
     });
 }
 
+#[test]
+fn dropping_a_runtime_does_not_wait_out_a_held_stream() {
+    with_mock(&[], |_| {
+        let others = [(); 8].map(|()| start(Runtime::builder()));
+        let runtime = start(Runtime::builder().reserve_sms(true));
+        let (mix, rest) = (
+            runtime.client::<Mix>().unwrap(),
+            runtime.remaining_sms().unwrap(),
+        );
+        // SAFETY: the runtime keeps the stream alive.
+        let stream = unsafe { External::stream(rest.raw_stream()) };
+        let ticket = runtime.chain((), |chain, ()| {
+            let chain = chain.call(&mix, &1, ()).before(stream, millis(1500));
+            // Their frees cannot start until this returns, so patience with them uses up the limit.
+            drop(others);
+            chain
+        });
+        assert_eq!(ticket.unwrap().wait().unwrap().0, Mix::of(1));
+    });
+}
+
 fn free_behind_a_long_kernel(runtime: &Runtime, length: Duration) {
     let neighbour = neighbour(runtime);
     let free = neighbour.prepare("free").unwrap();

@@ -2,6 +2,8 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint};
 
+use warpmail_device::wire::SERVE_SHARED_BYTES;
+
 use super::api::{Api, call};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -107,6 +109,12 @@ impl DeviceInfo {
     /// The streaming multiprocessors. Each lane, and each block of a grid, takes one.
     pub fn sm_count(&self) -> usize {
         self.sm_count
+    }
+
+    /// The shared memory that a program can have in each block: its scratch, its shard and, in
+    /// C++, its `__shared__` variables together.
+    pub fn program_shared_bytes(&self) -> usize {
+        self.shared_bytes.saturating_sub(SERVE_SHARED_BYTES)
     }
 
     /// Whether a display watchdog ends kernels that run for long.

@@ -105,7 +105,7 @@ export! {
     fn cuDriverGetVersion(out: *mut i32) { *out = driver.values["version"] as i32 }
     fn cuDeviceGetCount(out: *mut i32) { *out = driver.values["devices"] as i32 }
     fn cuDeviceGet(out: *mut i32, ordinal: i32) { *out = ordinal }
-    fn cuDeviceGetName(out: *mut c_char, _: i32, _: i32) { put(out, c"Mock GPU") }
+    fn cuDeviceGetName(out: *mut c_char, _: i32, _: i32) { put(out, driver.card.name) }
     fn cuDeviceGetPCIBusId(out: *mut c_char, _: i32, _: i32) { put(out, c"0000:00:00.0") }
     fn cuDeviceGetAttribute(out: *mut i32, attribute: u32, _: i32) {
         *out = match attribute {
@@ -113,7 +113,8 @@ export! {
             17 => driver.values["watchdog"] as i32,
             19 => 1,
             75 => driver.values["major"] as i32,
-            97 => 200_000,
+            76 => driver.values["minor"] as i32,
+            97 => driver.values["shared_bytes"] as i32,
             _ => 0,
         }
     }

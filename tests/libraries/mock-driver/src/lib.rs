@@ -4,8 +4,9 @@
 //! program on threads.
 //!
 //! It counts calls and live objects, notes misuse, and fails or blocks when the `mock_` functions
-//! below tell it to.
+//! below tell it to. With `WARPMAIL_MOCK_CARD` set to `T4`, `L4` or `A100` it presents that card.
 
+mod cards;
 mod functions;
 mod kernels;
 
@@ -14,6 +15,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::sync::{Condvar, LazyLock, Mutex, MutexGuard};
 
+use cards::Card;
 use kernels::{Blocks, Queue};
 
 /// A `CUresult` that is not success.
@@ -38,6 +40,7 @@ enum Object {
 }
 
 struct Driver {
+    card: Card,
     /// The settings and the counters, by the names that `mock_set` and `mock_get` take.
     values: BTreeMap<&'static str, i64>,
     objects: BTreeMap<usize, Object>,
@@ -47,11 +50,14 @@ struct Driver {
 }
 
 static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(|| {
+    let card = Card::chosen();
     let values = [
         ("version", 13000),
         ("devices", 1),
-        ("sms", 32),
-        ("major", 9),
+        ("sms", card.sms),
+        ("major", card.capability.0),
+        ("minor", card.capability.1),
+        ("shared_bytes", card.shared_kib * 1024),
         ("watchdog", 0),
         ("green_contexts", 1),
         // While this is set, every call blocks, as it does behind another thread's `cuMemFree`.
@@ -66,6 +72,7 @@ static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(|| {
         ("misuses", 0),
     ];
     Mutex::new(Driver {
+        card,
         values: values.into(),
         objects: BTreeMap::new(),
         last_handle: 16,

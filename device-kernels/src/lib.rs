@@ -43,6 +43,7 @@ pub mod __private {
     pub use crate::handler::call::{
         BlockWide, Call, GridWide, OneThread, Room, UNKNOWN, Width, is_operation,
     };
+    pub use crate::handler::safety::{Check, OtherHandler, SafeHandler};
     pub use crate::handler::{BufferList, Seal, describe_operation, describe_program};
     pub use crate::message::{Described, Pod, Text, Zeroable, zeroed};
     #[cfg(not(target_arch = "nvptx64"))]

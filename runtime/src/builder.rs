@@ -93,6 +93,14 @@ impl Builder {
         /// has, and so runs slowly. The default is to refuse it. To find out, a program with more than 768
         /// bytes of stack is compiled at every start, which this also skips.
         allow_spills: bool,
+        /// The stack of each GPU thread, up to 512 KiB, for a program that has recursion or calls
+        /// through pointers. A handler that would need more fails as
+        /// [`Panicked`](crate::ErrorKind::Panicked). The default, `None`, is what the program's
+        /// calls need, and 4 to 16 KiB more if it has recursion. It never gets less than its calls need.
+        ///
+        /// The limit belongs to the CUDA context, and is only ever raised. Each KiB takes about
+        /// 264 MB of an H100's memory. The CPU backend ignores it.
+        stack_bytes: Option<usize>,
         /// The most host memory that mapped and write-combined buffers can pin together. None is
         /// taken before it is needed. The default is 1 GiB.
         host_pool_bytes: usize,

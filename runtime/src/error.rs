@@ -58,7 +58,8 @@ pub enum ErrorKind {
     Cancelled,
     /// The handler returned an error. See [`Error::handler_code`].
     Handler,
-    /// The handler panicked. The message has the file and the line.
+    /// The handler panicked, or ran out of stack. The message has the file and the line, or the
+    /// size of the stack.
     Panicked,
     /// The runtime was shut down or killed.
     Stopped,

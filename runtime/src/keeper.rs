@@ -20,6 +20,8 @@ use crate::sync::{Condvar, Mutex, deadline, passed, poll_until};
 const LONGEST_TICK: Duration = Duration::from_millis(1);
 /// How often it looks while the kernel is leaving.
 const SHORT_TICK: Duration = Duration::from_micros(50);
+/// How often it looks while other runtimes have the SMs.
+const SM_TICK: Duration = Duration::from_micros(200);
 /// How long a kernel has to leave after the driver has failed.
 const FAILURE_GRACE: Duration = Duration::from_millis(500);
 
@@ -159,6 +161,10 @@ impl Keeper {
             result = self.step().map(|nap| self.mailbox.keeper.wait(nap));
         }
         let left = self.see_off(result.err());
+        self.engine
+            .sms()
+            .into_iter()
+            .for_each(|sms| sms.release(true));
         self.desk.announce_off_gpu();
         if left {
             tracing::info!(
@@ -182,7 +188,8 @@ impl Keeper {
             state.off_gpu &= state.pauses > 0 || self.parked;
             state.pauses > 0
         };
-        if !paused && !self.parked {
+        let resting = paused || self.parked;
+        if !resting && self.hold_sms() {
             return self.serve();
         }
         if self.retired != self.launch.lease {
@@ -195,6 +202,14 @@ impl Keeper {
         if !self.engine.idle()? {
             return Ok(Some(SHORT_TICK));
         }
+        self.engine
+            .sms()
+            .into_iter()
+            .for_each(|sms| sms.release(resting));
+        if !resting {
+            self.announce(Health::Serving);
+            return Ok(Some(SM_TICK));
+        }
         self.announce(if paused {
             Health::Paused
         } else {
@@ -202,6 +217,19 @@ impl Keeper {
         });
         self.desk.announce_off_gpu();
         Ok(None)
+    }
+
+    /// Whether the first lease has reached every lane.
+    fn arrived(mailbox: &Mailbox) -> bool {
+        let before = mailbox.settings.first_lease.wrapping_sub(1);
+        (mailbox.lanes.iter()).all(|lane| lane.residence().lease != before)
+    }
+
+    /// Whether the other runtimes of the process leave room for this one's leases.
+    fn hold_sms(&mut self) -> bool {
+        let mailbox = &self.mailbox;
+        let needed = || !Self::arrived(mailbox) || !mailbox.lanes.iter().all(Lane::drained);
+        self.engine.sms().is_none_or(|sms| sms.hold(needed))
     }
 
     fn serve(&mut self) -> Result<Option<Duration>> {
@@ -258,10 +286,7 @@ impl Keeper {
                 *since = now;
             }
             // The first lease must arrive, or start-up would never see the kernel.
-            let arrived = lanes.iter().all(|lane| {
-                lane.residence().lease != self.mailbox.settings.first_lease.wrapping_sub(1)
-            });
-            if now - *since < quiet_time || !arrived {
+            if now - *since < quiet_time || !Self::arrived(&self.mailbox) {
                 return;
             }
             self.parked = lanes.iter().all(Lane::park);

@@ -51,8 +51,12 @@ pub struct Runtime {
 }
 
 fn start_timed_out(settings: &Settings) -> Error {
+    let in_use = match backend::sms_in_use(settings.device) {
+        0 => String::new(),
+        sms => format!(", with {sms} SMs in use by this process's runtimes"),
+    };
     let message = format!(
-        "the kernel was not ready within {:?}: raise `start_timeout`, or look for another kernel that keeps the GPU",
+        "the kernel was not ready within {:?}{in_use}: raise `start_timeout`, or look for another kernel that keeps the GPU",
         settings.start_timeout,
     );
     Error::new(ErrorKind::Timeout, message)

@@ -11,6 +11,8 @@ use crate::error::{Error, ErrorKind, Result};
 /// The most lanes, and the most blocks in a grid, on any backend.
 const MAX_BLOCKS: usize = 1024;
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
+/// The most local memory that CUDA gives a thread.
+pub const MAX_STACK_BYTES: usize = 512 * 1024;
 /// Display watchdogs fire after about two seconds.
 const LEASES: RangeInclusive<Duration> = Duration::from_micros(100)..=Duration::from_secs(1);
 
@@ -90,6 +92,7 @@ pub struct Settings {
     pub(crate) spare_sms: usize,
     pub(crate) reserve_sms: bool,
     pub(crate) allow_spills: bool,
+    pub(crate) stack_bytes: Option<usize>,
     pub(crate) host_pool_bytes: usize,
     pub(crate) device_pool_bytes: usize,
     pub(crate) first_seq: u64,
@@ -115,6 +118,7 @@ impl Settings {
             spare_sms: 4,
             reserve_sms: false,
             allow_spills: false,
+            stack_bytes: None,
             host_pool_bytes: 1 << 30,
             device_pool_bytes: 4 << 30,
             first_seq: 0,
@@ -167,6 +171,8 @@ getters! {
     reserve_sms: bool,
     /// Whether a program that spills many registers may start.
     allow_spills: bool,
+    /// The stack that was asked for, if any.
+    stack_bytes: Option<usize>,
     /// The most pinned host memory that buffers can take.
     host_pool_bytes: usize,
     /// The most device memory that buffers can take.
@@ -214,6 +220,11 @@ impl Settings {
             "max_message_bytes",
             self.max_message_bytes,
             0..=MAX_MESSAGE_BYTES,
+        )?;
+        within(
+            "stack_bytes",
+            self.stack_bytes.unwrap_or(0),
+            0..=MAX_STACK_BYTES,
         )?;
         within("first_sequence", self.first_seq, 0..=1 << 56)?;
         if let Residency::Leased(lease) = self.residency {

@@ -3,6 +3,7 @@
 #[cfg(loom)]
 mod modelled;
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU32 as StdAtomicU32, Ordering::Relaxed};
 use std::sync::{Once, OnceLock};
 use std::thread::{self, JoinHandle};
@@ -57,6 +58,26 @@ pub fn poll_until(deadline: Option<Instant>, mut done: impl FnMut() -> bool) -> 
             waited if waited < Duration::from_micros(500) => thread::yield_now(),
             waited => thread::sleep((waited / 16).min(Duration::from_millis(5))),
         }
+    }
+    true
+}
+
+/// Lets other threads have this core for a moment, if any want it. On a core with a thread that
+/// never sleeps, that moment is a whole time slice. For a while after such a one this returns
+/// `false` instead, and the caller should sleep: a sleeper gets its core back at once.
+pub fn offer_core() -> bool {
+    const TIME_SLICE: Duration = Duration::from_micros(500);
+    const MEMORY: Duration = Duration::from_millis(250);
+    thread_local! {
+        static CROWDED_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
+    }
+    let start = Instant::now();
+    if CROWDED_UNTIL.get().is_some_and(|until| start < until) {
+        return false;
+    }
+    thread::yield_now();
+    if start.elapsed() >= TIME_SLICE {
+        CROWDED_UNTIL.set(Some(Instant::now() + MEMORY));
     }
     true
 }

@@ -5,7 +5,7 @@ use core::marker::PhantomData;
 use core::ptr;
 
 use super::shared::on_chip;
-use super::{Failure, Handlers, Level, Reply, RowsMut, Shared, Thread};
+use super::{Failure, Handlers, Level, Reply, RowsMut, Shared, Thread, report};
 use crate::abi::{self, status};
 use crate::message::Message;
 use crate::platform::{self, crew};
@@ -250,9 +250,8 @@ impl<'a, P: Handlers> Block<'a, P> {
     /// See [`Thread::log`]. The line is sent once.
     #[inline(always)]
     pub fn log(&mut self, level: Level, message: fmt::Arguments<'_>) {
-        if self.speaks() {
-            self.thread.log(level, message);
-        }
+        // Every thread formats, since a `Display` may change a `Cell` that the handler branches on.
+        report::log(level, message, self.speaks());
     }
 
     /// This thread's index and the number of threads: one of 256 on the GPU, and 0 of 1 on the

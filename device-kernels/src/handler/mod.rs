@@ -8,6 +8,7 @@ mod grid;
 mod program;
 mod reduce;
 mod report;
+pub mod safety;
 mod shared;
 mod thread;
 

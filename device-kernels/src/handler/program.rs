@@ -250,9 +250,10 @@ macro_rules! __program {
             // SAFETY: here and below, the serve loop made this call for this operation, and each
             // argument is taken once.
             let call = unsafe { __Call::new($input, $len, $output) };
+            let handler = $handler;
             // SAFETY: see above.
             let result = match unsafe { (call.context(), call.output(&mut room)) } {
-                (mut context, Ok(output)) => $handler(
+                (mut context, Ok(output)) => handler(
                     &mut context,
                     call.input(),
                     output,
@@ -263,6 +264,9 @@ macro_rules! __program {
                 ),
                 (_, Err(failure)) => Err(failure),
             };
+            #[allow(unused_imports, reason = "only one of the two applies")]
+            use $crate::__private::{SafeHandler as _, OtherHandler as _};
+            (&$crate::__private::Check(&handler)).handler_is_safe();
             return call.finish(result, &room);
         }
     };

@@ -55,15 +55,15 @@ impl Write for Line {
     }
 }
 
+/// Formats the line, and sends it if this thread `speaks`.
 #[inline(always)]
-pub fn log(level: Level, message: fmt::Arguments<'_>) {
-    // SAFETY: the text is at least that long, and only a handler's context calls this.
-    let send = |text: &[u8]| unsafe {
-        abi::emit(
-            level as u32,
-            text.as_ptr(),
-            text.len().min(EVENT_BYTES) as u32,
-        )
+pub fn log(level: Level, message: fmt::Arguments<'_>, speaks: bool) {
+    let send = |text: &[u8]| {
+        if speaks {
+            let len = text.len().min(EVENT_BYTES) as u32;
+            // SAFETY: the text is at least that long, and only a handler's context calls this.
+            unsafe { abi::emit(level as u32, text.as_ptr(), len) }
+        }
     };
     // A plain literal keeps the formatting machinery out of the program.
     if let Some(text) = message.as_str() {

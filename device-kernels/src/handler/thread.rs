@@ -47,7 +47,7 @@ impl<'a, P: Handlers> Thread<'a, P> {
     /// Sends the first 240 bytes of a line to the host's `tracing`, as [`Thread::emit`] would.
     #[inline(always)]
     pub fn log(&mut self, level: Level, message: fmt::Arguments<'_>) {
-        report::log(level, message);
+        report::log(level, message, true);
     }
 
     /// Makes the reply `len` zeroed elements long, and returns them.

@@ -188,34 +188,31 @@ pub unsafe fn in_shared(address: *mut u8) -> *mut u8 {
     before.wrapping_add(128)
 }
 
-/// Whether the runtime has a grid. Without one it makes this a constant zero, by the comment, and
-/// the driver's compiler drops the grid's code.
+/// Whether the runtime has a grid. The runtime puts a constant in the register's place, so
+/// without one the driver's compiler drops the grid's code.
 #[inline(always)]
 pub fn has_grid() -> bool {
     let value: u32;
     // SAFETY: it only sets a register.
-    unsafe { asm!("mov.u32 {}, 1; // grid", out(reg32) value, options(pure, nomem, nostack)) };
+    unsafe {
+        asm!("mov.u32 {}, %warpmail_has_grid;", out(reg32) value, options(pure, nomem, nostack))
+    };
     value != 0
 }
 
-/// Lets the next lease queue for SMs, once every block has said so. The runtime turns the comment
-/// into an instruction where the GPU has it.
+/// Lets the next lease queue for SMs, once every block has said so. The runtime replaces this
+/// placeholder with `griddepcontrol`, or with nothing on a GPU that lacks it.
 #[inline(always)]
 pub fn invite_successor() {
     // SAFETY: the successor waits in `await_predecessor` before it touches anything.
-    unsafe {
-        asm!(
-            "// sm_90: griddepcontrol.launch_dependents;",
-            options(nostack)
-        )
-    };
+    unsafe { asm!("warpmail.invite;", options(nostack)) };
 }
 
 /// Waits until every block of the last lease has left, and its writes can be seen.
 #[inline(always)]
 pub fn await_predecessor() {
     // SAFETY: it only delays this thread.
-    unsafe { asm!("// sm_90: griddepcontrol.wait;", options(nostack)) };
+    unsafe { asm!("warpmail.await;", options(nostack)) };
 }
 
 /// The index of this block.
@@ -230,29 +227,31 @@ pub fn polls() -> bool {
     register!("tid.y") != 0
 }
 
+// The serve loop's part of shared memory is dynamic, which leaves all 48 KiB of static shared memory
+// to C++ programs. It has 128 bytes, whose first word the guards of the stack use, and then the desk.
 #[cfg(warpmail_serve)]
-core::arch::global_asm!(
-    ".shared .align 128 .b8 warpmail_desk[{}];",
-    ".extern .shared .align 128 .b8 warpmail_dynamic[];",
-    const 128 + size_of::<crate::serve::Desk>(),
-);
+core::arch::global_asm!(".extern .shared .align 128 .b8 warpmail_shared[];");
+#[cfg(warpmail_serve)]
+const _: () = assert!(128 + size_of::<crate::serve::Desk>() <= crate::wire::SERVE_SHARED_BYTES);
 
+/// The address that is `offset` bytes into the block's dynamic shared memory.
 #[cfg(warpmail_serve)]
-macro_rules! shared_address {
-    ($name:literal) => {{
-        let address: *mut u8;
-        // SAFETY: it only takes the address of a variable declared above.
-        unsafe { asm!(concat!("cvta.shared.u64 {}, ", $name, ";"), out(reg64) address, options(pure, nomem, nostack)) };
-        address
-    }};
+#[inline(always)]
+fn shared_address(offset: usize) -> *mut u8 {
+    let address: *mut u8;
+    // SAFETY: it only takes the address of the variable declared above.
+    unsafe {
+        asm!("cvta.shared.u64 {}, warpmail_shared;", out(reg64) address, options(pure, nomem, nostack))
+    };
+    address.wrapping_add(offset)
 }
 
 /// This block's desk.
 #[cfg(warpmail_serve)]
 #[inline(always)]
 pub unsafe fn desk() -> &'static crate::serve::Desk {
-    let address = shared_address!("warpmail_desk").wrapping_add(128);
-    // SAFETY: the variable has a desk's size and alignment, and any bytes are a valid desk.
+    let address = shared_address(128);
+    // SAFETY: every kernel that calls this has room for a desk, and any bytes are a valid desk.
     unsafe { &*in_shared(address).cast() }
 }
 
@@ -260,7 +259,7 @@ pub unsafe fn desk() -> &'static crate::serve::Desk {
 #[cfg(warpmail_serve)]
 #[inline(always)]
 pub fn scratch() -> *mut u8 {
-    shared_address!("warpmail_dynamic")
+    shared_address(crate::wire::SERVE_SHARED_BYTES)
 }
 
 #[cfg(warpmail_serve)]
@@ -331,7 +330,8 @@ pub mod crew {
     }
 
     /// A barrier that tells every thread whether any passed `true`. Threads may reach it from
-    /// different places, which is how one that panics meets the others.
+    /// different places, but a warp that does so runs the instructions of only one place, so its
+    /// other threads may not get the result.
     #[inline(always)]
     pub fn any(vote: bool) -> bool {
         let result: u32;

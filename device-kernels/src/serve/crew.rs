@@ -251,6 +251,8 @@ pub fn quit(desk: &Desk, served: u32) {
     crew::sync();
     if crew::first() {
         desk.claim.advance(served);
+        // A scout that waits with a later request would otherwise wait for the claim for ever.
+        desk.claim.want();
         desk.quitting.store(1, Relaxed);
     }
 }

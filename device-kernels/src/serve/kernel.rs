@@ -5,9 +5,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::desk::Desk;
 use super::scout::{Scout, Turn};
 use super::watch::Watcher;
-use super::{crew as work, grid, lease};
+use super::{crew as work, grid, lease, services};
 use crate::platform::{self, crew, cycles, warp};
-use crate::wire::{COPY_CELLS, Launch, NARROW_CELLS, WIDE_COPIES};
+use crate::wire::{COPY_CELLS, Launch, NARROW_CELLS, OVERFLOW_LINE, WIDE_COPIES};
 
 /// Taken for a read of host memory until the watcher has timed some.
 const FIRST_READ_CYCLES: u32 = 2400;
@@ -24,6 +24,7 @@ unsafe extern "C" {
 unsafe extern "ptx-kernel" fn warpmail_describe(out: *mut u8, capacity: u32) {
     // SAFETY: the host passes `capacity` bytes, at least 16.
     unsafe {
+        (*platform::desk().plan.ptr()).launch.lanes = 0;
         out.cast::<u32>()
             .write(warpmail_v1_describe(out.add(16), capacity - 16))
     };
@@ -38,6 +39,15 @@ unsafe extern "ptx-kernel" fn warpmail_prepare(launch: Launch, done: *mut u32) {
         warpmail_v1_init(lease::prepare(&launch, platform::block()));
         done.add(platform::block() as usize).write(1);
     }
+}
+
+/// Fails the running request. The runtime's guards call this in place of a function that would
+/// overflow the stack.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn warpmail_overflow() {
+    // SAFETY: only a program's code has guards, and the empty name needs no bytes.
+    unsafe { services::panic(platform::desk(), core::ptr::dangling(), 0, OVERFLOW_LINE) };
+    platform::exit()
 }
 
 /// One lease.
@@ -140,7 +150,7 @@ pub fn abandon() -> ! {
     finish(desk)
 }
 
-/// Whether this is the kernel that runs state initialisers, where no crew exists.
+/// Whether this is a kernel of start-up, where no crew exists.
 #[inline(always)]
 pub fn preparing(desk: &Desk) -> bool {
     desk.plan().launch.lanes == 0

@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::desk::{Desk, Job, WINDOW};
 use crate::abi::{EVENT_BYTES, status};
-use crate::platform::{self, crew};
+use crate::platform::{self, crew, warp};
 use crate::wire::{BATCH_BYTES, EVENT_RECORDS, Reply, acquire, release, tail_tag};
 
 #[inline(always)]
@@ -78,7 +78,23 @@ pub fn ranks(desk: &Desk) -> u32 {
 /// the barrier that the others reach next, so all learn of it at the same one.
 #[inline(always)]
 pub fn sync_finds_panic(desk: &Desk) -> bool {
-    crew::any(crew::THREADS == 1 && desk.panicked.load(Relaxed) != 0)
+    meet(desk, false)
+}
+
+/// The bit of this thread's warp in [`Desk::panicked`].
+#[inline(always)]
+fn warp_bit() -> u32 {
+    1 << (crew::thread() / 32)
+}
+
+/// The vote tells the other warps of a panic. The panicking thread's own warp comes from two
+/// places and can lose the vote's result, so it looks for its bit as well.
+#[inline(always)]
+fn meet(desk: &Desk, panicking: bool) -> bool {
+    let found = crew::any(panicking) | (desk.panicked.load(Relaxed) & warp_bit() != 0);
+    // Nobody in the warp may run on and panic before all have looked.
+    warp::sync();
+    found
 }
 
 #[inline(always)]
@@ -230,7 +246,7 @@ pub unsafe fn panic(desk: &Desk, file: *const u8, len: u32, line: u32) {
         platform::exit();
     }
     let kept = (len as usize).min(BATCH_BYTES);
-    let first = desk.panicked.swap(1, Relaxed) == 0;
+    let first = desk.panicked.fetch_or(warp_bit(), Relaxed) == 0;
     // SAFETY: the handler passes `len` readable bytes. In a batch each thread has its own entry;
     // otherwise only the first thread to panic writes the site.
     unsafe {
@@ -256,10 +272,7 @@ pub unsafe fn panic(desk: &Desk, file: *const u8, len: u32, line: u32) {
             platform::fence_block();
             platform::exit();
         }
-        // A warp that meets at a barrier from two places runs the instructions of only one. ptxas
-        // drops a result that is unused here, and the warp's other threads would lose theirs.
-        if crew::any(true) {
-            super::kernel::abandon();
-        }
+        meet(desk, true);
+        super::kernel::abandon();
     }
 }

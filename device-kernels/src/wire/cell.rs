@@ -124,10 +124,10 @@ impl Cell {
 #[inline(always)]
 pub fn acquire() {
     #[cfg(target_arch = "nvptx64")]
-    // SAFETY: a fence has no operands. The comment lets the runtime choose a one-way fence on a
-    // GPU that has one.
+    // SAFETY: a fence has no operands. The runtime replaces this placeholder with a one-way fence,
+    // or with a full one on a GPU that lacks those.
     unsafe {
-        core::arch::asm!("fence.acq_rel.sys; // acquire");
+        core::arch::asm!("warpmail.acquire;");
     }
     #[cfg(not(target_arch = "nvptx64"))]
     super::atomic::fence(super::atomic::Ordering::Acquire);
@@ -139,7 +139,7 @@ pub fn release() {
     #[cfg(target_arch = "nvptx64")]
     // SAFETY: as in `acquire`.
     unsafe {
-        core::arch::asm!("fence.acq_rel.sys; // release");
+        core::arch::asm!("warpmail.release;");
     }
     #[cfg(not(target_arch = "nvptx64"))]
     super::atomic::fence(super::atomic::Ordering::Release);

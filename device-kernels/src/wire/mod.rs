@@ -49,6 +49,8 @@ pub const SEQ_MASK: u32 = (1 << SEQ_BITS) - 1;
 pub const HEAD_PERIOD: u64 = 1 << 15;
 /// The words that one block of the fill kernel sets at a time.
 pub const FILL_WORDS: usize = 2048;
+/// In place of the line of a panic: the stack was about to overflow.
+pub const OVERFLOW_LINE: u32 = u32::MAX;
 /// The shared memory that the serve loop takes of a block's, on the GPU.
 pub const SERVE_SHARED_BYTES: usize = 44_672;
 

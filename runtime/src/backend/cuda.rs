@@ -8,15 +8,20 @@ use std::{mem, slice};
 use warpmail_device::abi::BLOCK_THREADS;
 use warpmail_device::wire::Launch;
 
-use super::fit::{check_residency, check_shared_memory, check_sms, check_spills};
-use super::{
-    Engine, Loaded, Regions, device_bytes, initialiser_panicked, place_device_memory, plan,
+use super::fit::{
+    check_linked_spills, check_residency, check_shared_memory, check_sms, check_spills,
+    reserve_stack,
 };
-use crate::driver::{Context, DeviceInfo, Function, Module, Part, Shape, Stream, split};
+use super::{
+    Engine, Loaded, Regions, SmShare, device_bytes, initialiser_panicked, place_device_memory, plan,
+};
+use crate::driver::{
+    Context, DeviceInfo, Extent, Function, Module, Part, Shape, Side, Stream, split,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::filler::Filler;
 use crate::memory::{Mapped, OnDevice};
-use crate::program::{Manifest, Program, Target};
+use crate::program::{LIMITS, Manifest, Program, Stack, Target, frames};
 use crate::settings::Settings;
 use crate::sync::{deadline, poll_until};
 
@@ -25,6 +30,7 @@ const MANIFEST_BYTES: usize = 1 << 20;
 const MANIFEST_AT: usize = 16;
 
 struct Gpu {
+    sms: SmShare,
     serve: Function,
     shape: Shape,
     /// Where leases run instead of on the kernels' stream.
@@ -39,6 +45,10 @@ struct Kernels {
     module: Arc<Module>,
     answers: Mapped,
     context: Arc<Context>,
+    /// The dynamic shared memory that comes before the program's.
+    serve_shared_bytes: usize,
+    /// The stack that the program's guards count on, if it has any.
+    guarded_stack: Option<usize>,
     /// A kernel may still be running, so nothing here may be freed.
     busy: bool,
 }
@@ -49,31 +59,45 @@ pub fn load(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, 
     info.check_supported()?;
     check_residency(settings, &info)?;
     check_sms(settings, &info)?;
+    let mut sms = SmShare::new(settings, &info)?;
     let (major, minor) = info.compute_capability();
     let target = Target {
         sm: major * 10 + minor,
         cuda: info.driver_version(),
         grid: settings.grid_blocks > 0,
     };
-    let ptx = program.module(target)?;
+    let joined = program.module(target)?;
 
     let context = Context::retain(info)?;
     let _entered = context.enter()?;
     let blocks = settings.lanes + settings.grid_blocks;
     let parts = (settings.reserve_sms).then(|| split(&context, blocks, settings.spare_sms));
     let (reserved, remaining_sms) = parts.transpose()?.unzip();
+    if let Some(remaining) = &remaining_sms {
+        sms.keep_to(context.info.sm_count() - remaining.sm_count());
+    }
+    let (module, stack) = match &joined.guards {
+        None => (Module::load(&context, &joined.text)?, None),
+        Some(guards) => {
+            let (module, cubin) = Module::link(&context, &joined.text)?;
+            (module, Some(guards.stack(frames(&cubin))))
+        }
+    };
     let mut kernels = Kernels {
-        module: Arc::new(Module::load(&context, &ptx)?),
+        module: Arc::new(module),
+        serve_shared_bytes: joined.serve_shared_bytes,
+        guarded_stack: None,
         stream: Stream::urgent(&context)?,
         answers: Mapped::pinned(&context, MANIFEST_BYTES, false)?,
         context: context.clone(),
         busy: false,
     };
     let mut memory = None;
-    let started = start(settings, program, &mut kernels, &mut memory, limit);
+    let started = start(settings, program, stack, &mut kernels, &mut memory, limit);
     match (started, memory) {
         (Ok((serve, shape, loaded)), Some(memory)) => Ok((
             Box::new(Gpu {
+                sms,
                 serve,
                 shape: Shape {
                     early: target.is_hopper(),
@@ -101,19 +125,43 @@ pub fn load(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, 
 fn start(
     settings: &Settings,
     program: &Program,
+    stack: Option<Stack>,
     kernels: &mut Kernels,
     memory: &mut Option<OnDevice>,
     limit: Option<Instant>,
 ) -> Result<(Function, Shape, Loaded)> {
     let context = kernels.context.clone();
+    let serve = kernels.module.function(c"warpmail_serve")?;
+    check_shared_memory(
+        &kernels.module,
+        serve,
+        kernels.serve_shared_bytes,
+        0,
+        &context.info,
+    )?;
+    match stack {
+        Some(stack) => {
+            check_linked_spills(&stack, settings)?;
+            kernels.arm_guards(&stack, settings, limit)?;
+        }
+        None => {
+            check_spills(&kernels.module, serve, settings)?;
+            reserve_stack(&context, kernels.module.local_bytes(serve)?)?;
+        }
+    }
     let manifest = kernels.describe(limit)?;
     manifest.check(&program.manifest()?)?;
     let mut launch = plan(settings, &manifest)?;
-    let serve = kernels.module.function(c"warpmail_serve")?;
     let filler = Filler::new(&context, &kernels.module)?;
-    let shared_bytes = launch.sizes.scratch + launch.sizes.shard;
-    check_shared_memory(&kernels.module, serve, shared_bytes as usize, &context.info)?;
-    check_spills(&kernels.module, serve, settings)?;
+    let own_bytes = (launch.sizes.scratch + launch.sizes.shard) as usize;
+    let serve_bytes = kernels.serve_shared_bytes;
+    check_shared_memory(
+        &kernels.module,
+        serve,
+        serve_bytes,
+        own_bytes,
+        &context.info,
+    )?;
 
     let regions = Regions::new(settings, &mut launch, |len, write_combined| {
         Mapped::pinned(&context, len, write_combined)
@@ -125,7 +173,7 @@ fn start(
     let shape = Shape {
         blocks: launch.blocks(),
         threads: (BLOCK_THREADS as u32, 2),
-        shared_bytes,
+        shared_bytes: (serve_bytes + own_bytes) as u32,
         early: false,
     };
     Ok((
@@ -135,6 +183,7 @@ fn start(
             regions,
             launch,
             manifest,
+            stack_bytes: kernels.guarded_stack,
             context: Some(context),
             filler: Some(Arc::new(filler)),
             remaining_sms: None,
@@ -161,14 +210,18 @@ impl Kernels {
         let shape = Shape {
             blocks,
             threads: (1, 1),
-            shared_bytes: 0,
+            shared_bytes: self.serve_shared_bytes as u32,
             early: false,
         };
+        let kernel = self.module.function(name)?;
+        (self.module).allow_dynamic_shared(kernel, self.serve_shared_bytes)?;
         // SAFETY: the caller's promise; `busy` keeps the memory if the kernel is not seen to end.
-        unsafe {
-            self.stream
-                .launch(self.module.function(name)?, shape, arguments)
-        }?;
+        unsafe { self.stream.launch(kernel, shape, arguments) }?;
+        self.finish(limit)
+    }
+
+    /// Waits for the work that the stream has just been given.
+    fn finish(&mut self, limit: Option<Instant>) -> Result<()> {
         self.busy = true;
         let mut idle = Ok(false);
         poll_until(limit, || {
@@ -183,6 +236,35 @@ impl Kernels {
             ));
         }
         Ok(())
+    }
+
+    /// Reserves the program's stack, and tells each guard how much of it may be in use.
+    fn arm_guards(
+        &mut self,
+        stack: &Stack,
+        settings: &Settings,
+        limit: Option<Instant>,
+    ) -> Result<()> {
+        let wanted = settings.stack_bytes.unwrap_or(stack.usual_bytes);
+        let bytes = reserve_stack(&self.context, wanted.max(stack.least_bytes))?;
+        self.guarded_stack = Some(bytes);
+        let (limits, (table, len)) = (stack.limits(bytes), self.module.variable(LIMITS)?);
+        let width = size_of_val(&limits[..]).min(len).min(MANIFEST_BYTES);
+        let from = Side::linear(
+            self.answers.device(),
+            Some(self.answers.host() as u64),
+            width,
+        );
+        // SAFETY: both sides have that many bytes, and `busy` keeps them until the copy has ended.
+        unsafe {
+            self.answers.host().copy_from(limits.as_ptr().cast(), width);
+            (self.stream).copy(
+                from,
+                Side::linear(table, None, width),
+                Extent { width, height: 1 },
+            )?;
+        }
+        self.finish(limit)
     }
 
     fn describe(&mut self, limit: Option<Instant>) -> Result<Manifest> {
@@ -237,6 +319,10 @@ impl Gpu {
 impl Engine for Gpu {
     fn launch(&mut self, launch: &Launch) -> Result<()> {
         let (_entered, mut launch) = (self.kernels.context.enter()?, *launch);
+        // The application may have lowered the limit since.
+        if let Some(bytes) = self.kernels.guarded_stack {
+            self.kernels.context.ensure_stack(bytes)?;
+        }
         // SAFETY: that is the kernel's parameter, and the keeper keeps the memory until idle.
         unsafe {
             self.stream()
@@ -247,5 +333,9 @@ impl Engine for Gpu {
     fn idle(&mut self) -> Result<bool> {
         let _entered = self.kernels.context.enter()?;
         self.stream().idle()
+    }
+
+    fn sms(&mut self) -> Option<&mut SmShare> {
+        Some(&mut self.sms)
     }
 }

@@ -1,8 +1,9 @@
 //! Whether the settings and the compiled program fit the GPU.
 
-use crate::driver::{DeviceInfo, Function, Module};
+use crate::driver::{Context, DeviceInfo, Function, Module};
 use crate::error::{Error, ErrorKind, Result};
-use crate::settings::{Residency, Settings};
+use crate::program::Stack;
+use crate::settings::{MAX_STACK_BYTES, Residency, Settings};
 
 /// The compiler spills a few registers of most large programs, at little cost.
 const TOLERATED_SPILL_BYTES: usize = 512;
@@ -48,24 +49,52 @@ pub fn check_sms(settings: &Settings, info: &DeviceInfo) -> Result<()> {
     Err(Error::new(ErrorKind::TooManyLanes, message))
 }
 
+/// Lets the serve loop have `serve_bytes` of dynamic shared memory, and the program `own_bytes`.
 pub fn check_shared_memory(
     module: &Module,
     serve: Function,
-    dynamic: usize,
+    serve_bytes: usize,
+    own_bytes: usize,
     info: &DeviceInfo,
 ) -> Result<()> {
-    let room = info
-        .shared_bytes
-        .saturating_sub(module.static_shared_bytes(serve)?);
-    if dynamic <= room {
-        return module.allow_dynamic_shared(serve, dynamic);
+    let needed = own_bytes + module.static_shared_bytes(serve)?;
+    let room = info.shared_bytes.saturating_sub(serve_bytes);
+    if needed <= room {
+        return module.allow_dynamic_shared(serve, serve_bytes + own_bytes);
     }
     let message = format!(
-        "the program's scratch and shard need {dynamic} bytes of shared memory, and {} has {room} to spare: make them smaller\n{}",
+        "the program's scratch, shard and `__shared__` variables need {needed} bytes of shared memory, and {} has {room} to spare: make them smaller",
         info.name(),
-        module.log()?,
     );
     Err(Error::new(ErrorKind::InvalidProgram, message))
+}
+
+/// Gives each thread at least `bytes` of stack, and returns what it has.
+pub fn reserve_stack(context: &Context, bytes: usize) -> Result<usize> {
+    let fix = "keep large arrays in scratch, state or buffers, or lower `stack_bytes`";
+    if bytes > MAX_STACK_BYTES {
+        let message = format!(
+            "the program needs {bytes} bytes of stack, and the limit is {MAX_STACK_BYTES}: {fix}"
+        );
+        return Err(Error::new(ErrorKind::InvalidProgram, message));
+    }
+    context.ensure_stack(bytes.next_multiple_of(16)).map_err(|error| {
+        let message = format!(
+            "{} could not give {bytes} bytes of stack to each thread that it can hold ({error}): {fix}",
+            context.info.name()
+        );
+        let kind = error.kind();
+        error.recast(kind, message)
+    })
+}
+
+/// For a program that the linker compiled, whose log counts saved registers among the spills.
+pub fn check_linked_spills(stack: &Stack, settings: &Settings) -> Result<()> {
+    let (spilled, function) = &stack.spilled;
+    match settings.allow_spills {
+        true => Ok(()),
+        false => tolerate_spills(*spilled, &format!("in {function}")),
+    }
 }
 
 pub fn check_spills(module: &Module, serve: Function, settings: &Settings) -> Result<()> {
@@ -82,7 +111,10 @@ pub fn check_spills(module: &Module, serve: Function, settings: &Settings) -> Re
             .parse()
             .ok()
     });
-    let spilled: usize = spills.max().unwrap_or(0);
+    tolerate_spills(spills.max().unwrap_or(0), &log)
+}
+
+fn tolerate_spills(spilled: usize, log: &str) -> Result<()> {
     if spilled <= TOLERATED_SPILL_BYTES {
         return Ok(());
     }

@@ -3,9 +3,11 @@
 mod cpu;
 mod cuda;
 mod fit;
+mod sms;
 
 use std::sync::Arc;
 
+pub use sms::{SmShare, sms_in_use};
 use warpmail_device::abi::{BufferArg, EVENT_BYTES};
 use warpmail_device::wire::{BATCH_BYTES, Board, COPIES, Cell, Geometry, Launch, Sizes};
 
@@ -30,6 +32,10 @@ pub trait Engine {
     fn launch(&mut self, launch: &Launch) -> Result<()>;
     /// Whether every queued lease has ended.
     fn idle(&mut self) -> Result<bool>;
+    /// The SMs that its leases need, if it has a GPU to share.
+    fn sms(&mut self) -> Option<&mut SmShare> {
+        None
+    }
 }
 
 /// The host memory of all lanes.
@@ -44,6 +50,8 @@ pub struct Loaded {
     pub regions: Regions,
     pub launch: Launch,
     pub manifest: Manifest,
+    /// Each thread's stack, if the program has guards.
+    pub stack_bytes: Option<usize>,
     /// `None` on the CPU backend.
     pub context: Option<Arc<Context>>,
     pub filler: Option<Arc<Filler>>,
@@ -170,6 +178,6 @@ fn place_device_memory(launch: &mut Launch, address: u64) {
 fn initialiser_panicked() -> Error {
     Error::new(
         ErrorKind::InvalidProgram,
-        "the initialiser of the program's state panicked: the CPU backend prints where",
+        "the initialiser of the program's state panicked, or needs a larger `stack_bytes`: the CPU backend prints where it panics",
     )
 }

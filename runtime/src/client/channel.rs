@@ -1,8 +1,8 @@
 //! Getting a request accepted. Everything here is untyped, so it is compiled once.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
-use std::task::{Context, Poll};
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use warpmail_device::__private::BufferList;
@@ -12,7 +12,7 @@ use warpmail_device::{Operation, Payload};
 use super::pending::Pending;
 use super::wait::Patience;
 use crate::error::{Error, ErrorKind, Result};
-use crate::mailbox::{Mailbox, Refusal, Route, Seat};
+use crate::mailbox::{Mailbox, Refusal, Route, Waiter};
 use crate::program::Width;
 use crate::ring::Envelope;
 use crate::sync::{deadline, stamp};
@@ -22,7 +22,7 @@ struct Tenancy(Arc<Mailbox>, usize);
 
 impl Drop for Tenancy {
     fn drop(&mut self) {
-        self.0.lanes[self.1].taken.store(false, Release);
+        self.0.lanes[self.1].give_back();
     }
 }
 
@@ -100,7 +100,10 @@ impl Channel {
                 ),
             ));
         }
-        let take = |index: &usize| !mailbox.lanes[*index].taken.swap(true, AcqRel);
+        if mailbox.process.forked() {
+            return Err(Error::forked());
+        }
+        let take = |index: &usize| mailbox.lanes[*index].take();
         let idle = (0..count)
             .rev()
             .filter(|index| mailbox.lanes[*index].drained());
@@ -188,17 +191,13 @@ impl Channel {
         pending
     }
 
-    /// One try. `Ok(None)` means that every slot is in use.
+    /// One try, whoever else is waiting. `Ok(None)` means that every slot is in use.
     ///
     /// # Safety
     /// For this and the functions below: `bytes` is the operation's input, and `lead` its buffers,
     /// which stay valid until the device has finished with the request.
     #[inline(always)]
-    unsafe fn attempt(&self, lead: &[u8], bytes: &[u8]) -> Result<Option<Pending>> {
-        if !self.fits(bytes) {
-            return Err(self.too_large(bytes.len()));
-        }
-
+    unsafe fn offer(&self, lead: &[u8], bytes: &[u8]) -> Result<Option<Pending>> {
         match self.mailbox.offer(
             self.route,
             #[inline(always)]
@@ -213,10 +212,49 @@ impl Channel {
         }
     }
 
+    /// One try that takes no slot from those who wait before `waiter`.
+    #[inline(always)]
+    unsafe fn attempt(
+        &self,
+        lead: &[u8],
+        bytes: &[u8],
+        waiter: &Waiter,
+    ) -> Result<Option<Pending>> {
+        if !self.fits(bytes) {
+            return Err(self.too_large(bytes.len()));
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            if !self.mailbox.has_waiters(self.route)
+                && let Some(pending) = self.offer(lead, bytes)?
+            {
+                return Ok(Some(pending));
+            }
+            self.attempt_in_turn(lead, bytes, waiter)
+        }
+    }
+
+    /// Counting the slots also frees those of dropped tickets with buffers, which a turn cannot.
+    #[cold]
+    #[inline(never)]
+    unsafe fn attempt_in_turn(
+        &self,
+        lead: &[u8],
+        bytes: &[u8],
+        waiter: &Waiter,
+    ) -> Result<Option<Pending>> {
+        match self.mailbox.slots_for(self.route, waiter) {
+            0 => Ok(None),
+            // SAFETY: the caller's promise.
+            _ => unsafe { self.offer(lead, bytes) },
+        }
+    }
+
     #[inline(always)]
     pub unsafe fn try_submit(&self, lead: &[u8], bytes: &[u8]) -> Result<Pending> {
         // SAFETY: the caller's promise.
-        unsafe { self.attempt(lead, bytes) }?.ok_or_else(|| self.refusal(Refusal::Full))
+        unsafe { self.attempt(lead, bytes, &Waiter::default()) }?
+            .ok_or_else(|| self.refusal(Refusal::Full))
     }
 
     /// Waits for a slot if it must.
@@ -229,7 +267,7 @@ impl Channel {
     ) -> Result<Pending> {
         // SAFETY: the caller's promise.
         unsafe {
-            self.attempt(lead, bytes)?
+            self.attempt(lead, bytes, &Waiter::default())?
                 .map_or_else(|| self.submit_when_free(lead, bytes, patience), Ok)
         }
     }
@@ -241,43 +279,47 @@ impl Channel {
         bytes: &[u8],
         patience: &mut Patience,
     ) -> Result<Pending> {
-        let (mailbox, mut seat) = (&self.mailbox, Seat::default());
-        let result = loop {
+        let (mailbox, mut waiter) = (&self.mailbox, Waiter::default());
+        loop {
+            // SAFETY: the caller's promise.
+            if let Poll::Ready(result) = unsafe { self.poll_submit(lead, bytes, &mut waiter, None) }
+            {
+                return result;
+            }
             let register = |waker: &_| {
-                mailbox.queue_up(self.route, &mut seat, waker);
+                mailbox.queue_up(self.route, &mut waiter, Some(waker));
                 !self.closed()
             };
             if !patience.pass(&mailbox.settings, Instant::now(), register) {
-                break Err(self.refuse(Error::new(
+                mailbox.leave_queue(self.route, &mut waiter);
+                return Err(self.refuse(Error::new(
                     ErrorKind::Timeout,
                     "no slot came free in time, so the request was not sent",
                 )));
             }
-            // SAFETY: the caller's promise.
-            if let Some(result) = unsafe { self.attempt_again(lead, bytes) } {
-                break result;
-            }
-        };
-        mailbox.leave_queue(self.route, &mut seat);
-        result
+        }
     }
 
-    /// The same for a task. Call `leave_queue` with the seat if the task gives up.
+    /// One try of a caller that is prepared to wait, unless that would be for ever. Until it is
+    /// ready, `waiter` is in the queue: call `leave_queue` to give up.
     #[inline(always)]
     pub unsafe fn poll_submit(
         &self,
         lead: &[u8],
         bytes: &[u8],
-        seat: &mut Seat,
-        cx: &Context<'_>,
+        waiter: &mut Waiter,
+        waker: Option<&Waker>,
     ) -> Poll<Result<Pending>> {
         // SAFETY: the caller's promise.
-        let result = unsafe { self.attempt_again(lead, bytes) }.or_else(|| {
-            self.mailbox.queue_up(self.route, seat, cx.waker());
-            self.closed().then(|| Err(self.refusal(Refusal::Closed)))
-        });
+        let result = unsafe { self.attempt(lead, bytes, waiter) }
+            .transpose()
+            .or_else(|| self.mailbox.jammed(self.route).then(|| Err(self.jam())))
+            .or_else(|| {
+                self.mailbox.queue_up(self.route, waiter, waker);
+                self.closed().then(|| Err(self.refusal(Refusal::Closed)))
+            });
         result.map_or(Poll::Pending, |result| {
-            self.mailbox.leave_queue(self.route, seat);
+            self.mailbox.leave_queue(self.route, waiter);
             Poll::Ready(result)
         })
     }
@@ -286,15 +328,6 @@ impl Channel {
     fn closed(&self) -> bool {
         crate::sync::fence(crate::sync::Ordering::SeqCst);
         self.mailbox.favourite(self.route).closed()
-    }
-
-    /// One try of a caller that is prepared to wait, unless that would be for ever.
-    #[inline(always)]
-    pub unsafe fn attempt_again(&self, lead: &[u8], bytes: &[u8]) -> Option<Result<Pending>> {
-        // SAFETY: the caller's promise.
-        unsafe { self.attempt(lead, bytes) }
-            .transpose()
-            .or_else(|| self.mailbox.jammed(self.route).then(|| Err(self.jam())))
     }
 
     #[cold]

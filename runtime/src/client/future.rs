@@ -10,9 +10,9 @@ use warpmail_device::{Operation, Payload};
 use super::channel::Channel;
 use super::pending::Pending;
 use super::ticket::spent;
-use super::{Output, Ticket};
+use super::{Output, Ticket, budget};
 use crate::error::Result;
-use crate::mailbox::Seat;
+use crate::mailbox::Waiter;
 
 /// The future of [`Client::submit_async`](super::Client::submit_async). Until it is ready, the
 /// request has not been sent.
@@ -21,7 +21,7 @@ pub struct Submit<'a, O: Operation> {
     channel: &'a Arc<Channel>,
     /// `None` once the request has been accepted or refused.
     input: Option<&'a O::Input>,
-    seat: Seat,
+    waiter: Waiter,
 }
 
 impl<'a, O: Operation<Buffers = ()>> Submit<'a, O> {
@@ -29,18 +29,22 @@ impl<'a, O: Operation<Buffers = ()>> Submit<'a, O> {
         Self {
             channel,
             input: Some(input),
-            seat: Seat::default(),
+            waiter: Waiter::default(),
         }
     }
 
     #[inline(always)]
     fn poll_pending(&mut self, cx: &Context<'_>) -> Poll<Result<Pending>> {
         let input = self.input.ok_or_else(spent)?;
+        ready!(budget::before_sending(cx));
         // SAFETY: that is the operation's input, and it has no buffers.
-        let result = ready!(unsafe {
+        let sent = unsafe {
             self.channel
-                .poll_submit(&[], input.bytes(), &mut self.seat, cx)
-        });
+                .poll_submit(&[], input.bytes(), &mut self.waiter, Some(cx.waker()))
+        };
+        let Poll::Ready(result) = sent else {
+            return budget::suspend();
+        };
         self.input = None;
         Poll::Ready(result)
     }
@@ -60,7 +64,7 @@ impl<O: Operation> Drop for Submit<'_, O> {
     fn drop(&mut self) {
         self.channel
             .mailbox
-            .leave_queue(self.channel.route, &mut self.seat);
+            .leave_queue(self.channel.route, &mut self.waiter);
     }
 }
 

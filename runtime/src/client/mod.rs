@@ -1,5 +1,6 @@
 //! The handles that callers use: typed on the outside, over one untyped channel.
 
+pub(crate) mod budget;
 mod channel;
 mod feeds;
 mod future;

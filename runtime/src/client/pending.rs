@@ -1,24 +1,27 @@
 //! Getting an accepted request's outcome.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use warpmail_device::Payload;
 use warpmail_device::abi::{EXCHANGE_BYTES, status};
-use warpmail_device::wire::BATCH_BYTES;
+use warpmail_device::wire::{BATCH_BYTES, OVERFLOW_LINE};
 
+use super::budget;
 use super::channel::Channel;
 use super::wait::Patience;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ring::{Arrival, Keepsake, Lane, Place};
-use crate::sync::{Ordering, fence, stamp};
+use crate::settings::{Backend, WaitPolicy};
+use crate::sync::{Ordering, fence, offer_core, stamp};
 
 /// Looks at the reply's head between two looks at the clock: a few microseconds' worth. They have
 /// no pause instruction between them, which would be a large part of a round trip.
 const LOOKS: u32 = 2048;
-/// How long a task looks for its reply before it hands its waker to the poller.
-const TASK_BUDGET: Duration = Duration::from_micros(10);
+/// How long after sending a task looks for its reply before it hands its waker to the poller: as
+/// long as a blocking caller would, within these bounds.
+const TASK_SPIN: (Duration, Duration) = (Duration::from_micros(10), Duration::from_micros(100));
 
 /// How long a caller that has woken a parked runtime stays awake. To sleep instead would put two
 /// more thread wake-ups between the reply and its caller.
@@ -100,6 +103,13 @@ impl Pending {
             status::INTERRUPTED => Error::new(
                 ErrorKind::Cancelled,
                 "the request was cancelled, and its handler gave up",
+            ),
+            status::PANICKED if value == OVERFLOW_LINE => Error::new(
+                ErrorKind::Panicked,
+                format!(
+                    "`{name}` ran out of its {} bytes of stack: raise `stack_bytes`, or recurse less",
+                    mailbox.stack_bytes.unwrap_or(0)
+                ),
             ),
             // On the CPU backend, after the application has replaced the panic hook.
             status::PANICKED if text.is_empty() => {
@@ -217,11 +227,8 @@ impl Pending {
             let now = Instant::now();
             lane.expire(self.place, stamp(now));
             if !patience.pass(&channel.mailbox.settings, now, |waker| {
-                if awake_until.is_some_and(|until| now < until) {
-                    std::thread::yield_now();
-                    return false;
-                }
-                self.watch(channel, Some(waker))
+                let stays_awake = awake_until.is_some_and(|until| now < until) && offer_core();
+                !stays_awake && self.watch(channel, Some(waker))
             }) {
                 lane.timed_out.fetch_add(1, Relaxed);
                 return None;
@@ -239,7 +246,7 @@ impl Pending {
         lane.end().is_none()
     }
 
-    /// The same as `wait` for a task, which spins only the first time.
+    /// The same as `wait` for a task, which takes the hot path only the `first` time.
     #[inline(always)]
     pub fn poll<P: Payload + ?Sized>(
         self,
@@ -248,24 +255,54 @@ impl Pending {
         first: bool,
         cx: &Context<'_>,
     ) -> Poll<Result<()>> {
+        ready!(budget::spend(budget::POLL, cx));
         if first && let Some(result) = self.spin::<P>(channel, out) {
             return Poll::Ready(result);
         }
-        let start = Instant::now();
+        self.poll_long::<P>(channel, out, cx)
+    }
+
+    #[inline(never)]
+    fn poll_long<P: Payload + ?Sized>(
+        self,
+        channel: &Channel,
+        out: &mut P::Owned,
+        cx: &Context<'_>,
+    ) -> Poll<Result<()>> {
+        let (settings, mut looked_at, mut until) =
+            (&channel.mailbox.settings, Instant::now(), None);
         loop {
             if let Some(result) = self.try_finish::<P>(channel, out) {
                 return Poll::Ready(result);
             }
-            // Behind a backlog the reply is far off, and the executor has better things to do.
-            let next = self
-                .lane(channel)
-                .oldest_unanswered()
-                .is_none_or(|oldest| oldest == self.place);
-            if !(first && next && start.elapsed() < TASK_BUDGET)
-                && self.watch(channel, Some(cx.waker()))
-            {
-                return Poll::Pending;
+            let now = Instant::now();
+            if stamp(now) < *until.get_or_insert_with(|| self.spin_until(channel)) {
+                ready!(budget::spend(
+                    now - std::mem::replace(&mut looked_at, now),
+                    cx
+                ));
+                // The CPU backend's lanes need a core to answer at all.
+                if settings.backend == Backend::Cpu {
+                    std::thread::yield_now();
+                }
+            } else if self.watch(channel, Some(cx.waker())) {
+                return budget::suspend();
             }
+        }
+    }
+
+    /// The [`stamp`] until which a task looks for the reply itself.
+    fn spin_until(self, channel: &Channel) -> u64 {
+        let (lane, (least, most)) = (self.lane(channel), TASK_SPIN);
+        let spin = match channel.mailbox.settings.wait_policy {
+            WaitPolicy::Spin => most,
+            WaitPolicy::SpinThenSleep(spin) => spin.clamp(least, most),
+        };
+        // Behind a backlog or a pause the reply is far off, and the executor has better things to do.
+        let next = (lane.oldest_unanswered()).is_none_or(|oldest| oldest == self.place);
+        match next && lane.residence().resident {
+            true => lane.sent(self.place).0 + spin.as_nanos() as u64,
+            false => 0,
         }
     }
 

@@ -6,7 +6,6 @@ use std::fmt;
 use std::iter::Fuse;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use warpmail_device::wire::HEAD_BYTES;
 use warpmail_device::{Operation, Payload};
@@ -16,7 +15,7 @@ use super::channel::Channel;
 use super::pending::{Pending, timed_out};
 use super::wait::Patience;
 use crate::error::Result;
-use crate::mailbox::Route;
+use crate::mailbox::Waiter;
 use crate::ring::{Place, Turn};
 
 /// The most requests that go out in one turn.
@@ -74,8 +73,12 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Replies<O,
 
     /// Sends up to `room` staged inputs, and tells whether any went.
     #[inline(always)]
-    fn send_burst(&mut self, room: usize) -> bool {
+    fn send_burst(&mut self, mut room: usize) -> bool {
         let (channel, in_flight) = (&*self.channel, &mut self.in_flight);
+        let (mailbox, route) = (&channel.mailbox, channel.route);
+        if mailbox.has_waiters(route) {
+            room = room.min(mailbox.slots_for(route, &Waiter::default()));
+        }
         let mut inputs = [&[][..]; BURST];
         let fitting = self
             .staged
@@ -88,12 +91,7 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Replies<O,
             .zip(fitting)
             .map(|(place, bytes)| *place = bytes)
             .count();
-        let route = if in_flight.is_empty() {
-            channel.route
-        } else {
-            Route::Only(self.lane)
-        };
-        if route != channel.route && channel.mailbox.lanes[self.lane].taken.load(Relaxed) {
+        if count == 0 || mailbox.process.forked() {
             return false;
         }
         let mut places = [Place::default(); BURST];
@@ -109,7 +107,11 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Replies<O,
             };
             (sent > 0).then_some(sent)
         };
-        let Ok((lane, sent)) = channel.mailbox.offer(route, push) else {
+        let offered = match in_flight.is_empty() {
+            true => mailbox.offer(route, push),
+            false => mailbox.offer_on(self.lane, route, push),
+        };
+        let Ok((lane, sent)) = offered else {
             return false;
         };
         in_flight.extend(&places[..sent]);

@@ -32,6 +32,9 @@ use crate::mailbox::{Mailbox, Route};
 /// they were accepted, except that small stateless `thread` requests may run at the same time. To
 /// keep to one lane, see [`Client::take_lane`].
 ///
+/// Callers that wait for a slot get one in their order of arrival. Meanwhile the verbs that refuse
+/// take only the slots that are left over.
+///
 /// # Errors
 /// Every verb refuses a request that is [too large](crate::ErrorKind::TooLarge), or comes after the
 /// runtime has [stopped](crate::ErrorKind::Stopped). One that waits for a slot gives up if for a
@@ -67,6 +70,7 @@ impl<O: Operation> Client<O> {
     }
 
     /// A client with a lane to itself, whose requests therefore run in order and on one state.
+    /// No shared client's request joins that lane once this has returned.
     /// The lane is shared again when that client, its clones and its tickets are gone.
     ///
     /// # Errors
@@ -161,8 +165,8 @@ impl<O: Operation<Buffers = ()>> Client<O> {
         self.round_trip(input, Patience::of(timeout))
     }
 
-    /// Like [`Client::call`], on any executor. The first poll looks for the reply for a few
-    /// microseconds; after that, the runtime's poller thread wakes the task.
+    /// Like [`Client::call`], on any executor. The task looks for its reply for up to 100 us, and
+    /// after that the runtime's poller thread wakes it. It yields once in every 50 us of looking.
     #[inline]
     pub fn call_async<'a>(&'a self, input: &'a O::Input) -> Call<'a, O> {
         Call::new(&self.channel, input)

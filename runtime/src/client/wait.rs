@@ -7,8 +7,6 @@ use std::time::{Duration, Instant};
 
 use crate::settings::{Backend, Settings, WaitPolicy};
 
-/// After this long, a caller that may sleep offers its core between looks.
-const SELFISH: Duration = Duration::from_micros(20);
 /// The longest sleep. Wakes do not depend on it; it only bounds the harm of a missing one.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 
@@ -75,7 +73,7 @@ impl Patience {
             }
             // The CPU backend's lanes need a core to answer at all.
             _ if settings.backend == Backend::Cpu => thread::yield_now(),
-            WaitPolicy::SpinThenSleep(_) if waited >= SELFISH => thread::yield_now(),
+            // A yield would cost a whole time slice on a core that another thread wants.
             _ => std::hint::spin_loop(),
         }
         true

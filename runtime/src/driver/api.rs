@@ -66,10 +66,17 @@ table! {
     fn cuDevicePrimaryCtxRelease_v2(c_int);
     fn cuCtxPushCurrent_v2(Handle);
     fn cuCtxPopCurrent_v2(*mut Handle);
+    fn cuCtxGetLimit(*mut usize, c_uint);
+    fn cuCtxSetLimit(c_uint, usize);
     fn cuCtxGetStreamPriorityRange(*mut c_int, *mut c_int);
     fn cuThreadExchangeStreamCaptureMode(*mut c_uint);
     fn cuModuleLoadDataEx(*mut Handle, *const c_void, c_uint, *mut c_uint, *mut *mut c_void);
+    fn cuLinkCreate_v2(c_uint, *mut c_uint, *mut *mut c_void, *mut Handle);
+    fn cuLinkAddData_v2(Handle, c_uint, *const c_void, usize, *const c_char, c_uint, *mut c_uint, *mut *mut c_void);
+    fn cuLinkComplete(Handle, *mut *mut c_void, *mut usize);
+    fn cuLinkDestroy(Handle);
     fn cuModuleUnload(Handle);
+    fn cuModuleGetGlobal_v2(*mut u64, *mut usize, Handle, *const c_char);
     fn cuModuleGetFunction(*mut Handle, Handle, *const c_char);
     fn cuFuncGetAttribute(*mut c_int, c_uint, Handle);
     fn cuFuncSetAttribute(Handle, c_uint, c_int);

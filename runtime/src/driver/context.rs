@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::sync::Process;
 
 const CAPTURE_MODE_RELAXED: c_uint = 2;
+const LIMIT_STACK_SIZE: c_uint = 0;
 
 /// One reference to a primary context. Everything made in the context holds on to it.
 pub struct Context {
@@ -83,6 +84,28 @@ impl Context {
         unsafe { call!(self.api, cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
         entered.mode = Some(mode);
         Ok(entered)
+    }
+
+    /// Gives each GPU thread at least `bytes` of stack, and returns what it has. The context must be
+    /// current. Raising the limit waits for every kernel, as a free does.
+    pub fn ensure_stack(&self, bytes: usize) -> Result<usize> {
+        // Two runtimes that start together must not undo each other's limit.
+        static RAISING: std::sync::Mutex<()> = std::sync::Mutex::new(());
+        let limit = || {
+            let mut limit = 0;
+            // SAFETY: it writes one integer.
+            unsafe { call!(self.api, cuCtxGetLimit(&mut limit, LIMIT_STACK_SIZE)) }.map(|()| limit)
+        };
+        let known = limit()?;
+        if known >= bytes {
+            return Ok(known);
+        }
+        let _raising = RAISING.lock();
+        if limit()? < bytes {
+            // SAFETY: it takes no pointer.
+            unsafe { call!(self.api, cuCtxSetLimit(LIMIT_STACK_SIZE, bytes)) }?;
+        }
+        limit()
     }
 
     /// Runs a `Drop`'s driver call, whose failure can only be logged.

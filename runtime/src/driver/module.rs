@@ -1,7 +1,8 @@
 //! PTX compiled by the driver, and the kernels in it.
 
 use std::ffi::{CStr, CString, c_int, c_uint, c_void};
-use std::ptr::without_provenance_mut;
+use std::ptr::{self, without_provenance_mut};
+use std::slice;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -10,8 +11,11 @@ use super::api::{Handle, call};
 use crate::error::{Error, ErrorKind, Result};
 
 const LOG_BYTES: usize = 16 * 1024;
-/// The info log and its size, the error log and its size, and verbosity.
-const JIT_OPTIONS: [c_uint; 5] = [3, 4, 5, 6, 12];
+/// The info log and its size, the error log and its size, verbosity, and the most registers.
+const JIT_OPTIONS: [c_uint; 6] = [3, 4, 5, 6, 12, 0];
+/// What a thread of the serve loop has. The linker compiles each function without knowing its kernel.
+const REGISTERS: usize = 128;
+const INPUT_PTX: c_uint = 1;
 /// An invalid image, no binary for this GPU, invalid PTX, an unsupported PTX version, and an
 /// unresolved symbol.
 const COMPILER_ERRORS: [u32; 5] = [200, 209, 218, 222, 500];
@@ -33,7 +37,68 @@ pub struct Module {
 pub struct Function(pub Handle);
 
 impl Module {
+    /// Compiles `ptx` as a whole, which gives the quickest calls.
     pub fn load(context: &Arc<Context>, ptx: &str) -> Result<Self> {
+        Self::compile(context, ptx, |handle, ptx, options, values| {
+            let (count, image) = (JIT_OPTIONS.len() as c_uint - 1, ptx.as_ptr().cast());
+            // SAFETY: the text ends in a zero, and each option has its value.
+            unsafe {
+                call!(
+                    context.api,
+                    cuModuleLoadDataEx(handle, image, count, options, values)
+                )
+            }
+        })
+    }
+
+    /// Compiles `ptx` with the linker, which gives each function a frame of its own, and returns
+    /// the cubin too.
+    pub fn link(context: &Arc<Context>, ptx: &str) -> Result<(Self, Vec<u8>)> {
+        let (api, mut cubin) = (context.api, Vec::new());
+        let module = Self::compile(context, ptx, |handle, ptx, options, values| {
+            let (mut linker, mut image, mut len) = (Handle::NULL, ptr::null_mut(), 0);
+            let (count, text) = (JIT_OPTIONS.len() as c_uint, ptx.to_bytes_with_nul());
+            let (no_options, no_values) = (ptr::null_mut(), ptr::null_mut());
+            // SAFETY: each option has its value, and both outlive the linker. The image is the
+            // linker's, and is last used before that is destroyed.
+            unsafe {
+                call!(api, cuLinkCreate_v2(count, options, values, &mut linker))?;
+                let mut load = || {
+                    let (data, name) = (text.as_ptr().cast(), c"program".as_ptr());
+                    call!(
+                        api,
+                        cuLinkAddData_v2(
+                            linker,
+                            INPUT_PTX,
+                            data,
+                            text.len(),
+                            name,
+                            0,
+                            no_options,
+                            no_values
+                        )
+                    )?;
+                    call!(api, cuLinkComplete(linker, &mut image, &mut len))?;
+                    cubin.extend_from_slice(slice::from_raw_parts(image.cast(), len));
+                    call!(
+                        api,
+                        cuModuleLoadDataEx(handle, image, 0, no_options, no_values)
+                    )
+                };
+                let loaded = load();
+                _ = call!(api, cuLinkDestroy(linker));
+                loaded
+            }
+        })?;
+        Ok((module, cubin))
+    }
+
+    /// Has `load` make a module, given the text and the [`JIT_OPTIONS`] with their values.
+    fn compile(
+        context: &Arc<Context>,
+        ptx: &str,
+        load: impl FnOnce(&mut Handle, &CStr, *mut c_uint, *mut *mut c_void) -> Result<()>,
+    ) -> Result<Self> {
         let ptx = CString::new(ptx).map_err(|_| {
             Error::new(
                 ErrorKind::InvalidProgram,
@@ -48,21 +113,10 @@ impl Module {
             errors.as_mut_ptr().cast(),
             size,
             without_provenance_mut(1),
+            without_provenance_mut(REGISTERS),
         ];
         let (mut options, mut handle) = (JIT_OPTIONS, Handle::NULL);
-        // SAFETY: the text ends in a zero, each option has its value, and the logs are that long.
-        let loaded = unsafe {
-            call!(
-                context.api,
-                cuModuleLoadDataEx(
-                    &mut handle,
-                    ptx.as_ptr().cast(),
-                    options.len() as c_uint,
-                    options.as_mut_ptr(),
-                    values.as_mut_ptr()
-                )
-            )
-        };
+        let loaded = load(&mut handle, &ptx, options.as_mut_ptr(), values.as_mut_ptr());
         let text = |log: &[u8]| {
             CStr::from_bytes_until_nul(log)
                 .unwrap_or_default()
@@ -79,16 +133,30 @@ impl Module {
                 ptx,
                 log,
             }),
+            // The linker reports an unresolved symbol as an unknown error, with a log.
             Err(error)
-                if error
-                    .driver_code()
-                    .is_some_and(|code| COMPILER_ERRORS.contains(&code)) =>
+                if errors[0] != 0
+                    || (error.driver_code())
+                        .is_some_and(|code| COMPILER_ERRORS.contains(&code)) =>
             {
                 let message = format!("the driver could not compile the program: {error}\n{log}");
                 Err(error.recast(ErrorKind::InvalidProgram, message))
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// The address and the size of the variable `name`.
+    pub fn variable(&self, name: &CStr) -> Result<(u64, usize)> {
+        let (api, mut address, mut len) = (self.context.api, 0, 0);
+        // SAFETY: the module is loaded, and it writes two integers.
+        unsafe {
+            call!(
+                api,
+                cuModuleGetGlobal_v2(&mut address, &mut len, self.handle, name.as_ptr())
+            )
+        }?;
+        Ok((address, len))
     }
 
     pub fn function(&self, name: &CStr) -> Result<Function> {

@@ -3,6 +3,7 @@
 mod events;
 mod monitor;
 mod poller;
+mod queue;
 mod route;
 mod stats;
 
@@ -14,7 +15,8 @@ use std::time::Duration;
 pub use events::EventBytes;
 pub use monitor::monitor;
 pub use poller::poll;
-pub use route::{Refusal, Route, Seat};
+pub use queue::Waiter;
+pub use route::{Refusal, Route};
 pub use stats::{Health, LaneStats, Stats};
 use warpmail_device::wire::{Board, Residence, Ring};
 
@@ -43,6 +45,8 @@ pub struct Mailbox {
     pub id: u64,
     pub settings: Settings,
     pub manifest: Manifest,
+    /// Each GPU thread's stack, if the program has guards.
+    pub stack_bytes: Option<usize>,
     /// `None` on the CPU backend.
     pub context: Option<Arc<Context>>,
     pub filler: Option<Arc<Filler>>,
@@ -53,7 +57,7 @@ pub struct Mailbox {
     pub poller: Bell,
     pub monitor: Bell,
     /// Who waits for a slot: on each lane alone, and last on any shared lane.
-    rooms: Box<[route::Room]>,
+    queues: Box<[queue::WaitQueue]>,
     /// What the keeper is doing, as [`Health`] reports it.
     pub activity: Mutex<Health>,
     /// What the monitor has found wrong.
@@ -73,6 +77,7 @@ impl Mailbox {
             regions,
             launch,
             manifest,
+            stack_bytes,
             context,
             filler,
             remaining_sms,
@@ -101,13 +106,14 @@ impl Mailbox {
         };
         let lanes: Box<[Lane]> = (0..launch.lanes as usize).map(lane).collect();
         Self {
-            rooms: (0..=lanes.len()).map(|_| route::Room::default()).collect(),
+            queues: (0..=lanes.len()).map(|_| Default::default()).collect(),
             events: events::Queue::default(),
             lanes,
             process: Process::current(),
             id: RUNTIMES.fetch_add(1, Relaxed),
             settings,
             manifest,
+            stack_bytes,
             context,
             filler,
             remaining_sms,

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Health, Mailbox};
-use crate::ring::Place;
+use crate::ring::{Lane, Place};
 
 const TICK: Duration = Duration::from_millis(1);
 /// Lanes are examined once in this many ticks, since that takes cache lines from their callers.
@@ -23,7 +23,7 @@ type Sight = (Place, Option<u32>);
 /// `errand`, which it runs at every tick, returns `true`.
 pub fn monitor(mailbox: &Mailbox, errand: impl Fn() -> bool) {
     let mut sights: Vec<Option<(Sight, Instant)>> = vec![None; mailbox.lanes.len()];
-    let (mut late_leases, mut stalled, mut ticks) = (0, Duration::ZERO, 0_u32);
+    let (mut stalls, mut ticks) = (vec![(0, 0); mailbox.lanes.len()], 0_u32);
     let mut looked_at = Instant::now();
     loop {
         let ended = mailbox.ended();
@@ -37,15 +37,14 @@ pub fn monitor(mailbox: &Mailbox, errand: impl Fn() -> bool) {
             }
             looked_at = Instant::now();
             report(mailbox, examine(mailbox, &mut sights));
-            let (late, total) = mailbox.lateness();
-            if late > late_leases {
-                let gap = total.saturating_sub(stalled);
+            if let Some((gap, leases)) =
+                new_stall(&mut stalls, mailbox.lanes.iter().map(Lane::lateness))
+            {
                 tracing::warn!(
-                    leases = late - late_leases,
+                    leases,
                     ?gap,
                     "the mailbox stalled: other work held up its next lease"
                 );
-                (late_leases, stalled) = (late, total);
             }
         }
         if ended {
@@ -90,6 +89,25 @@ fn examine(mailbox: &Mailbox, sights: &mut [Option<(Sight, Instant)>]) -> Option
     trouble
 }
 
+/// The longest time that a lane has newly lost to late leases, and how many those were. `known`
+/// and `now` have each lane's count of late leases and their nanoseconds.
+fn new_stall(
+    known: &mut [(u64, u64)],
+    now: impl Iterator<Item = (u64, u64)>,
+) -> Option<(Duration, u64)> {
+    let news = known
+        .iter_mut()
+        .zip(now)
+        .filter_map(|(known, (late, nanos))| {
+            // The device writes the two one after the other.
+            (late > known.0 && nanos > known.1).then(|| {
+                let before = std::mem::replace(known, (late, nanos));
+                (Duration::from_nanos(nanos - before.1), late - before.0)
+            })
+        });
+    news.max()
+}
+
 fn report(mailbox: &Mailbox, trouble: Option<Health>) {
     if std::mem::replace(&mut *mailbox.trouble.lock(), trouble.clone()) == trouble {
         return;
@@ -102,5 +120,22 @@ fn report(mailbox: &Mailbox, trouble: Option<Health>) {
             "the mailbox is stalled: requests are waiting and no lease is on the GPU"
         ),
         None => tracing::info!("the mailbox is answering again"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stall_is_reported_with_the_gap_of_its_own_lane() {
+        let mut known = [(0, 0); 2];
+        let mut look = |now: [(u64, u64); 2]| new_stall(&mut known, now.into_iter());
+        assert_eq!(
+            look([(1, 900), (1, 5)]),
+            Some((Duration::from_nanos(900), 1))
+        );
+        assert_eq!(look([(1, 900), (2, 5)]), None);
+        assert_eq!(look([(1, 900), (2, 8)]), Some((Duration::from_nanos(3), 1)));
     }
 }

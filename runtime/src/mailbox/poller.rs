@@ -1,10 +1,9 @@
 //! The poller thread. The GPU cannot wake a thread or a task, so this one looks for their replies.
 
-use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Mailbox;
-use crate::sync::{contain, stamp};
+use crate::sync::{contain, offer_core, stamp};
 
 /// How long the poller keeps its core while those that it waits for get nothing.
 const EAGER: Duration = Duration::from_millis(2);
@@ -19,7 +18,7 @@ pub fn poll(mailbox: &Mailbox) {
         // looks at its lane's end after it has asked to be woken.
         let (ended, now) = (mailbox.ended(), Instant::now());
         crate::sync::fence(crate::sync::Ordering::SeqCst);
-        let mut waiting = mailbox.usher(&mut wakers);
+        let mut waiting = mailbox.wake_waiters(&mut wakers);
         let mut news = !wakers.is_empty();
         wakers.drain(..).for_each(|waker| contain(|| waker.wake()));
         for lane in &mailbox.lanes {
@@ -36,9 +35,7 @@ pub fn poll(mailbox: &Mailbox) {
         if !waiting && !mailbox.stopping() {
             mailbox.poller.wait(None);
             last_news = Instant::now();
-        } else if now.saturating_duration_since(last_news) < EAGER {
-            thread::yield_now();
-        } else {
+        } else if now.saturating_duration_since(last_news) >= EAGER || !offer_core() {
             mailbox.poller.wait(Some(NAP));
         }
     }

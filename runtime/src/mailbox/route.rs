@@ -1,20 +1,10 @@
-//! Choosing a lane, and queueing for a slot when none is free.
+//! Choosing a lane.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::Mailbox;
 use crate::ring::{Lane, Turn};
-use crate::sync::Mutex;
-
-/// How long every slot must hold an uncollected reply before a wait for one is an error. A shorter
-/// time would take a consumer on another thread for a deadlock.
-const JAM: Duration = Duration::from_secs(1);
-/// How long waiters that were woken have to take their slots before more are woken.
-const HEAD_START: Duration = Duration::from_micros(200);
 
 /// The lanes that a client may use.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,26 +23,6 @@ pub enum Refusal {
     Forked,
 }
 
-/// A waiter's place in the queue for slots, which it keeps when it is woken and loses the race.
-#[derive(Debug, Default)]
-pub struct Seat(Option<u64>);
-
-#[derive(Default)]
-pub(super) struct Room {
-    occupied: AtomicBool,
-    queue: Mutex<Queue>,
-}
-
-#[derive(Default)]
-struct Queue {
-    wakers: BTreeMap<u64, Waker>,
-    seats: u64,
-    /// The count of submissions that the last wake should lead to, and when it was.
-    expected: Option<(u64, Instant)>,
-    /// The count of submissions at which the lanes were found jammed, and when.
-    jam: Option<(u64, Instant)>,
-}
-
 thread_local! {
     /// Threads start on different lanes, and stay where they last found room.
     static FAVOURITE: Cell<usize> = {
@@ -64,7 +34,7 @@ thread_local! {
 impl Mailbox {
     /// The route's lanes with their indices, from this thread's favourite on.
     #[inline(always)]
-    fn lanes_of(&self, route: Route) -> impl Iterator<Item = (usize, &Lane)> + Clone {
+    pub(super) fn lanes_of(&self, route: Route) -> impl Iterator<Item = (usize, &Lane)> + Clone {
         let count = self.settings.lanes;
         let (first, range) = match route {
             Route::Only(index) => (index, index..index + 1),
@@ -84,7 +54,7 @@ impl Mailbox {
         let lanes = (first..range.end)
             .chain(range.start..first)
             .map(|index| (index, &self.lanes[index]));
-        lanes.filter(move |(_, lane)| route != Route::Shared || !lane.taken.load(Ordering::Relaxed))
+        lanes.filter(move |(_, lane)| route != Route::Shared || !lane.taken())
     }
 
     /// The lane on which a refusal is counted.
@@ -104,27 +74,43 @@ impl Mailbox {
         if self.process.forked() {
             return Err(Refusal::Forked);
         }
-        let alone = route != Route::Shared || self.settings.lanes == 1;
-        let (index, lane) = self.lanes_of(route).next().ok_or_else(|| self.no_lane())?;
-        let turn = if alone {
-            Some(lane.turn().ok_or(Refusal::Closed)?)
-        } else {
-            lane.turn_if_idle()
+        let only = match route {
+            Route::Only(index) => index,
+            Route::Shared if self.settings.lanes == 1 => 0,
+            Route::Shared => {
+                let (index, lane) = self.lanes_of(route).next().ok_or_else(|| self.no_lane())?;
+                return match lane.turn_if_idle().and_then(|mut turn| push(&mut turn)) {
+                    Some(pushed) => Ok((index, pushed)),
+                    None => self.offer_elsewhere(&mut push),
+                };
+            }
         };
-        match turn.and_then(|mut turn| push(&mut turn)) {
-            Some(pushed) => Ok((index, pushed)),
-            None if alone => Err(Refusal::Full),
-            None => self.offer_elsewhere(&mut push),
-        }
+        self.offer_on(only, route, push)
+    }
+
+    /// The same on lane `index` alone, which is one of the route's. The process has not forked.
+    #[inline(always)]
+    pub fn offer_on<T>(
+        &self,
+        index: usize,
+        route: Route,
+        push: impl FnOnce(&mut Turn) -> Option<T>,
+    ) -> Result<(usize, T), Refusal> {
+        let turn = match route {
+            Route::Only(_) => self.lanes[index].turn(),
+            Route::Shared => self.lanes[index].shared_turn(),
+        };
+        let pushed = push(
+            &mut turn
+                .ok_or_else(|| self.lanes[index].closed())
+                .map_err(no_turn)?,
+        );
+        pushed.map(|pushed| (index, pushed)).ok_or(Refusal::Full)
     }
 
     #[cold]
     fn no_lane(&self) -> Refusal {
-        if self.lanes[0].closed() {
-            Refusal::Closed
-        } else {
-            Refusal::AllTaken
-        }
+        no_turn(self.lanes[0].closed())
     }
 
     /// Tries the idle lanes, and then the others from the one whose oldest request is newest, so
@@ -148,99 +134,22 @@ impl Mailbox {
         let best = lanes
             .clone()
             .min_by_key(|(_, lane)| std::cmp::Reverse(waiting_since(lane)));
-        for (index, lane) in best.into_iter().chain(lanes) {
-            if let Some(pushed) = push(&mut lane.turn().ok_or(Refusal::Closed)?) {
-                return Ok((index, pushed));
+        for (index, _) in best.into_iter().chain(lanes) {
+            match self.offer_on(index, Route::Shared, &mut *push) {
+                Err(Refusal::Full | Refusal::AllTaken) => {}
+                result => return result,
             }
         }
-        Err(Refusal::Full)
+        Err((self.lanes_of(Route::Shared).next()).map_or_else(|| self.no_lane(), |_| Refusal::Full))
     }
+}
 
-    fn room(&self, route: Route) -> &Room {
-        match route {
-            Route::Only(index) => &self.rooms[index],
-            Route::Shared => &self.rooms[self.lanes.len()],
-        }
-    }
-
-    /// Has the poller wake `waker` when the route may have a slot, or waiting has become useless.
-    pub fn queue_up(&self, route: Route, seat: &mut Seat, waker: &Waker) {
-        let (room, waker) = (self.room(route), waker.clone());
-        let mut queue = room.queue.lock();
-        queue.seats += 1;
-        let number = *seat.0.get_or_insert(queue.seats);
-        let replaced = queue.wakers.insert(number, waker);
-        room.occupied.store(true, Ordering::Release);
-        drop(queue);
-        drop(replaced);
-        self.poller.ring();
-    }
-
-    pub fn leave_queue(&self, route: Route, seat: &mut Seat) {
-        if let Some(number) = seat.0.take().filter(|_| !self.process.forked()) {
-            let waker = self.room(route).queue.lock().wakers.remove(&number);
-            drop(waker);
-        }
-    }
-
-    fn submitted(&self, route: Route) -> u64 {
-        self.lanes_of(route).map(|(_, lane)| lane.submitted()).sum()
-    }
-
-    /// Whether all the route's slots have held uncollected replies for too long.
-    pub fn jammed(&self, route: Route) -> bool {
-        if !self.lanes_of(route).all(|(_, lane)| lane.jammed()) {
-            return false;
-        }
-        let (submitted, now) = (self.submitted(route), Instant::now());
-        let jam = &mut self.room(route).queue.lock().jam;
-        let (_, since) = *jam.insert(
-            jam.filter(|(count, _)| *count == submitted)
-                .unwrap_or((submitted, now)),
-        );
-        now.saturating_duration_since(since) >= JAM
-    }
-
-    /// One pass of the poller over the queues. Returns how many it woke, and whether any are left.
-    pub(super) fn usher(&self, woken: &mut Vec<Waker>) -> bool {
-        let mut left = false;
-        for route in (0..self.lanes.len())
-            .map(Route::Only)
-            .chain([Route::Shared])
-        {
-            let room = self.room(route);
-            if !room.occupied.load(Ordering::Acquire) {
-                continue;
-            }
-            let useless = self.lanes_of(route).all(|(_, lane)| lane.closed()) || self.jammed(route);
-            let free: usize = self
-                .lanes_of(route)
-                .map(|(_, lane)| lane.free_slots())
-                .sum();
-            let (submitted, now) = (self.submitted(route), Instant::now());
-            let mut queue = room.queue.lock();
-            let served = queue
-                .expected
-                .is_none_or(|(count, at)| submitted >= count || now >= at + HEAD_START);
-            let count = queue.wakers.len().min(if useless {
-                usize::MAX
-            } else if served {
-                free
-            } else {
-                0
-            });
-            if count > 0 {
-                woken.extend(
-                    (0..count)
-                        .filter_map(|_| queue.wakers.pop_first())
-                        .map(|(_, waker)| waker),
-                );
-                queue.expected = Some((submitted + count as u64, now));
-            }
-            room.occupied
-                .store(!queue.wakers.is_empty(), Ordering::Release);
-            left |= !queue.wakers.is_empty();
-        }
-        left
+/// Why a lane gave no turn.
+#[cold]
+fn no_turn(closed: bool) -> Refusal {
+    if closed {
+        Refusal::Closed
+    } else {
+        Refusal::AllTaken
     }
 }

@@ -138,24 +138,10 @@ impl Stats {
 }
 
 impl Mailbox {
-    /// The late leases of the worst lane, and the time that it was left without one.
-    pub(super) fn lateness(&self) -> (u64, Duration) {
-        let boards = self.lanes.iter().map(Lane::board);
-        let worst = boards.map(|board| {
-            (
-                board.late_leases.load(Relaxed),
-                board.stalled_ns.load(Relaxed),
-            )
-        });
-        let (late, stalled) = worst.fold((0, 0), |(a, b), (late, stalled)| {
-            (late.max(a), stalled.max(b))
-        });
-        (late, Duration::from_nanos(stalled))
-    }
-
     pub fn stats(&self) -> Stats {
         self.lanes.iter().for_each(Lane::sweep);
-        let (late_leases, stalled) = self.lateness();
+        let lateness = self.lanes.iter().map(Lane::lateness);
+        let (late_leases, nanos) = lateness.fold((0, 0), |(a, b), (c, d)| (c.max(a), d.max(b)));
         let dropped: u64 = self
             .lanes
             .iter()
@@ -165,7 +151,7 @@ impl Mailbox {
             lanes: self.lanes.iter().map(LaneStats::of).collect(),
             leases: self.leases.load(Relaxed),
             late_leases,
-            stalled,
+            stalled: Duration::from_nanos(nanos),
             events_dropped: dropped + self.events.dropped.load(Relaxed),
         }
     }

@@ -1,16 +1,15 @@
 //! Programs: their code for each backend, and what they say about themselves.
 
-mod inline;
 mod layout;
 mod manifest;
-mod splice;
+mod ptx;
 
 use std::borrow::Cow;
 use std::fmt;
 
 use manifest::describe;
 pub use manifest::{Manifest, Width};
-pub use splice::Target;
+pub use ptx::{Joined, LIMITS, Stack, Target, frames};
 use warpmail_device::__private::{BUILTIN_PTX, Native, Text};
 use warpmail_device::Handlers;
 use warpmail_device::builtin::Builtin;
@@ -70,26 +69,30 @@ impl Program {
     }
 
     /// The module that the driver compiles: this program and the serve loop.
-    pub(crate) fn module(&self, target: Target) -> Result<String> {
+    pub(crate) fn module(&self, target: Target) -> Result<Joined> {
         let name = self.name;
         if let Some(advice) = self.ptx.strip_prefix(UNAVAILABLE) {
             let message = format!("`{name}` was built without its GPU code: {}", advice.trim());
             return Err(Error::new(ErrorKind::InvalidProgram, message));
         }
-        splice::splice(&self.ptx, target)
+        ptx::join(&self.ptx, target)
     }
 
     /// The module that the driver would compile from `ptx`, so that tools can assemble it.
     #[doc(hidden)]
     pub fn __splice(ptx: &str, sm: u32, grid: bool) -> Result<String> {
-        splice::splice(
-            ptx,
-            Target {
-                sm,
-                cuda: (13, 0),
-                grid,
-            },
-        )
+        let cuda = (13, 0);
+        ptx::join(ptx, Target { sm, cuda, grid }).map(|joined| joined.text)
+    }
+
+    /// The stack that `ptx` gets if it compiles to `cubin`, and the bytes that it spills at least.
+    /// `None` if it needs no guards.
+    #[doc(hidden)]
+    pub fn __stack(ptx: &str, sm: u32, grid: bool, cubin: &[u8]) -> Result<Option<(usize, usize)>> {
+        let cuda = (13, 0);
+        let guards = ptx::join(ptx, Target { sm, cuda, grid })?.guards;
+        let stack = guards.map(|guards| guards.stack(frames(cubin)));
+        Ok(stack.map(|stack| (stack.usual_bytes, stack.spilled.0)))
     }
 }
 

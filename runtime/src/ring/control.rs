@@ -34,6 +34,15 @@ impl Lane {
         Residence::unpack(self.board().residence.load(Acquire)) // E7
     }
 
+    /// The leases that came late, and the nanoseconds that the lane was left without one.
+    pub fn lateness(&self) -> (u64, u64) {
+        let board = self.board();
+        (
+            board.late_leases.load(Relaxed),
+            board.stalled_ns.load(Relaxed),
+        )
+    }
+
     /// Lets no further request start.
     pub fn stop(&self) {
         self.board().control.stop.store(1, Relaxed);

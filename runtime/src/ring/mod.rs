@@ -59,14 +59,12 @@ pub struct Lane {
     stop_sent: AtomicBool,
     end: AtomicU64,
     cancel_until: AtomicU64,
-    /// A client has this lane to itself.
-    pub taken: AtomicBool,
     pub refused: AtomicU64,
     pub timed_out: AtomicU64,
 }
 
 struct Producer {
-    /// The next sequence number, and three flags: see `turn`.
+    /// The next sequence number, and four flags: see `turn`.
     tail: AtomicU64,
     /// Belongs to whoever holds the [`Turn`].
     writer: UnsafeCell<turn::Writer>,
@@ -97,7 +95,6 @@ impl Lane {
             stop_sent: AtomicBool::new(false),
             end: AtomicU64::new(0),
             cancel_until: AtomicU64::new(0),
-            taken: AtomicBool::new(false),
             refused: AtomicU64::new(0),
             timed_out: AtomicU64::new(0),
             parts,

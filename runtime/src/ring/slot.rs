@@ -133,6 +133,10 @@ impl Lane {
         }
         self.mark(place, state);
         self.note_litter();
+        // Nobody sweeps a lane that is paused, parked or closed, and its reply may have come.
+        if state == state::KEEPING {
+            self.reap(place, state);
+        }
     }
 
     /// A swap, so that the sweep which takes the flag sees the slots of all who raised it.
@@ -179,11 +183,14 @@ impl Lane {
         }
     }
 
-    /// The slots that a new request could take.
+    /// The slots that a new request could take, after reaping. The caller holds no turn.
     pub fn free_slots(&self) -> usize {
-        self.sweep();
+        let free = |&(place, state): &(Place, u64)| {
+            state == state::FREE || state >= state::ABANDONED && self.reap(place, state)
+        };
         (0..self.slots.len())
-            .filter(|slot| self.look(*slot).1 == state::FREE)
+            .map(|slot| self.look(slot))
+            .filter(free)
             .count()
     }
 

@@ -1,7 +1,7 @@
 //! Who may add requests to a lane.
 //!
 //! One thread at a time has the lane's *turn*, taken with one compare-exchange on the tail. The
-//! tail also holds the closed and the parked flags, so neither can race with a request.
+//! tail also holds the closed, the parked and the taken flags, so none can race with a request.
 
 use std::time::Instant;
 
@@ -12,10 +12,12 @@ use crate::memory::flush_write_combining;
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sync::{snooze, stamp};
 
-pub(super) const FLAG_BITS: u32 = 3;
+pub(super) const FLAG_BITS: u32 = 4;
 const BUSY: u64 = 1;
 const CLOSED: u64 = 2;
 const PARKED: u64 = 4;
+/// A client has the lane to itself.
+const TAKEN: u64 = 8;
 
 #[derive(Default)]
 pub(super) struct Writer {
@@ -70,10 +72,21 @@ impl Lane {
     /// Waits for the turn, which is only ever held for a few writes. `None` if the lane is closed.
     #[inline(always)]
     pub fn turn(&self) -> Option<Turn<'_>> {
+        self.turn_unless(CLOSED)
+    }
+
+    /// The same for a client that shares the lanes, which gets `None` from a taken one too.
+    #[inline(always)]
+    pub fn shared_turn(&self) -> Option<Turn<'_>> {
+        self.turn_unless(CLOSED | TAKEN)
+    }
+
+    #[inline(always)]
+    fn turn_unless(&self, flags: u64) -> Option<Turn<'_>> {
         let backoff = Backoff::new();
         loop {
             let tail = self.producer.tail.load(Relaxed);
-            if tail & CLOSED != 0 {
+            if tail & flags != 0 {
                 return None;
             }
             if tail & BUSY == 0
@@ -92,12 +105,33 @@ impl Lane {
         (tail & BUSY == 0 && self.answered((tail >> FLAG_BITS).wrapping_sub(1))).then_some(tail)
     }
 
-    /// The turn, only if the next request will not queue behind another.
+    /// A shared turn, only if the next request will not queue behind another.
     #[inline(always)]
     pub fn turn_if_idle(&self) -> Option<Turn<'_>> {
         self.idle_tail()
-            .filter(|tail| tail & CLOSED == 0)
+            .filter(|tail| tail & (CLOSED | TAKEN) == 0)
             .and_then(|tail| self.take_turn(tail))
+    }
+
+    /// Refuses shared turns, unless the lane is taken already. Returns once the last has ended.
+    pub fn take(&self) -> bool {
+        let (tail, backoff) = (&self.producer.tail, Backoff::new());
+        if tail.fetch_or(TAKEN, AcqRel) & TAKEN != 0 {
+            return false;
+        }
+        while tail.load(Acquire) & BUSY != 0 {
+            snooze(&backoff);
+        }
+        true
+    }
+
+    #[inline(always)]
+    pub fn taken(&self) -> bool {
+        self.producer.tail.load(Relaxed) & TAKEN != 0
+    }
+
+    pub fn give_back(&self) {
+        self.producer.tail.fetch_and(!TAKEN, AcqRel);
     }
 
     /// Refuses every later turn. One that has begun still adds its requests.

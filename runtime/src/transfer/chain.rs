@@ -15,6 +15,7 @@ use super::{BufferTicket, Buffers, Dispatch, External, View};
 use crate::buffer::{BufferError, Lead};
 use crate::client::{Channel, Client};
 use crate::error::{Error, ErrorKind, Result};
+use crate::mailbox::Waiter;
 use crate::memory::flush_write_combining;
 
 #[derive(Default)]
@@ -80,15 +81,19 @@ impl<'c, R: ?Sized> Chain<'c, R> {
         }
     }
 
-    /// Transfers that follow each other are one step, which a stream keeps in order.
+    /// Transfers that follow each other share a step, which a stream keeps in order, for as long as
+    /// it stays short. A chain can be stopped, and lets others have a turn, only between steps.
     fn then_move(self, add: impl FnOnce(&mut Moves) -> Result<()>) -> Self {
         self.then(|plan, _| {
             let mut moves = Moves::new();
             add(&mut moves)?;
-            match plan.steps.last_mut() {
-                Some(Step::Move(earlier)) => earlier.append(&mut moves),
-                _ if moves.is_empty() => {}
-                _ => plan.steps.push(Step::Move(moves)),
+            for piece in moves {
+                match plan.steps.last_mut() {
+                    Some(Step::Move(earlier)) if moves::fits(earlier, &piece) => {
+                        earlier.push(piece)
+                    }
+                    _ => plan.steps.push(Step::Move(Moves::from_buf([piece]))),
+                }
             }
             Ok(())
         })
@@ -202,6 +207,7 @@ fn request(
         channel: channel.clone(),
         lead,
         input: input.to_vec(),
+        waiter: Waiter::default(),
     })
 }
 

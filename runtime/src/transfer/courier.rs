@@ -1,11 +1,14 @@
 //! The courier: the thread that takes each chain from one step to the next.
 //!
 //! It starts a step only when the one before has finished, so nothing ever waits in the ring or in
-//! one of its streams, where it would hold up others and be out of reach of a kill.
+//! one of its streams, where it would hold up others and be out of reach of a kill. Chains take
+//! turns: in each pass, every chain starts at most one transfer or call, and the one that has gone
+//! longest without goes first.
 
+use std::mem;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
-use std::{mem, thread};
 
 use smallvec::SmallVec;
 
@@ -19,7 +22,8 @@ use crate::client::{Channel, Pending};
 use crate::driver::{Event, Stream, is_fault};
 use crate::error::{Error, ErrorKind, Result};
 use crate::filler::Filler;
-use crate::sync::contain;
+use crate::mailbox::Waiter;
+use crate::sync::{contain, offer_core};
 
 /// Enough for a copy each way, a fill and one more. Streams share a few hardware queues.
 const STREAMS: usize = 4;
@@ -35,6 +39,13 @@ pub struct Request {
     pub channel: Arc<Channel>,
     pub lead: Lead,
     pub input: Vec<u8>,
+    pub waiter: Waiter,
+}
+
+impl Drop for Request {
+    fn drop(&mut self) {
+        (self.channel.mailbox).leave_queue(self.channel.route, &mut self.waiter);
+    }
 }
 
 pub enum Step {
@@ -65,6 +76,8 @@ pub struct Job {
     steps: Steps,
     flight: Option<Flight>,
     reply: Vec<u8>,
+    /// The courier's count of turns when this job last had one.
+    turn: u64,
 }
 
 impl Job {
@@ -75,6 +88,7 @@ impl Job {
             steps,
             flight: None,
             reply: Vec::new(),
+            turn: 0,
         }
     }
 
@@ -90,6 +104,7 @@ struct Courier<'a> {
     entered: Result<()>,
     spare: Vec<Belt>,
     streams: usize,
+    turns: u64,
     /// Something has happened in this pass.
     news: bool,
 }
@@ -103,6 +118,7 @@ impl Dispatch {
             entered: Ok(()),
             spare: Vec::new(),
             streams: 0,
+            turns: 0,
             news: false,
         };
         loop {
@@ -116,9 +132,12 @@ impl Dispatch {
                 courier.entered = context.enter().map(|guard| entered = Some(guard));
             }
             // A job may have the last word on buffers whose `Drop` is the user's code.
-            jobs.extract_if(.., |job| !courier.attend(job))
-                .for_each(|job| contain(|| drop(job)));
+            for phase in [Courier::finish_step, Courier::start_step] {
+                jobs.extract_if(.., |job| !courier.attend(job, phase))
+                    .for_each(|job| contain(|| drop(job)));
+            }
             if courier.news {
+                jobs.sort_by_key(|job| job.turn);
                 last_news = Some(Instant::now());
                 continue;
             }
@@ -126,10 +145,10 @@ impl Dispatch {
             match jobs.is_empty() {
                 // The CPU backend's lanes need a core to answer at all.
                 _ if quiet < SELFISH && entered.is_some() => std::hint::spin_loop(),
-                true if quiet < LINGER => thread::yield_now(),
+                true if quiet < LINGER && offer_core() => {}
                 true if self.over() => return,
                 true => self.courier.wait(None),
-                false if quiet < EAGER => thread::yield_now(),
+                false if quiet < EAGER && offer_core() => {}
                 false => self.courier.wait(Some(NAP)),
             }
         }
@@ -137,9 +156,9 @@ impl Dispatch {
 }
 
 impl Courier<'_> {
-    /// Takes a job as far as it can go now, and tells whether it needs more.
-    fn attend(&mut self, job: &mut Job) -> bool {
-        let result = match self.advance(job) {
+    /// Takes a job through `phase`, which tells whether it has ended, and returns whether it needs more.
+    fn attend(&mut self, job: &mut Job, phase: fn(&mut Self, &mut Job) -> Result<bool>) -> bool {
+        let result = match phase(self, job) {
             Ok(false) => return true,
             Ok(true) => Ok(mem::take(&mut job.reply)),
             Err(error) => Err(error),
@@ -157,21 +176,21 @@ impl Courier<'_> {
         false
     }
 
-    /// Whether the job has run to its end.
-    fn advance(&mut self, job: &mut Job) -> Result<bool> {
-        while self.land(job)? {
-            if job.steps.is_empty() {
-                return Ok(true);
-            }
+    fn finish_step(&mut self, job: &mut Job) -> Result<bool> {
+        Ok(self.land(job)? && job.steps.is_empty())
+    }
+
+    fn start_step(&mut self, job: &mut Job) -> Result<bool> {
+        if job.flight.is_none() && !job.steps.is_empty() {
             if self.dispatch.mailbox.stopping() {
                 return Err(self.dispatch.mailbox.closed_error());
             }
             job.status.objection().map_or(Ok(()), Err)?;
-            if !self.begin(job)? {
-                break;
+            if self.begin(job)? {
+                job.steps.pop();
+                self.turns += 1;
+                (job.turn, self.news) = (self.turns, true);
             }
-            job.steps.pop();
-            self.news = true;
         }
         Ok(false)
     }
@@ -179,7 +198,8 @@ impl Courier<'_> {
     /// Starts the job's next step, unless that must wait.
     fn begin(&mut self, job: &mut Job) -> Result<bool> {
         let status = &job.status;
-        match &job.steps[job.steps.len() - 1] {
+        let next = job.steps.len() - 1;
+        match &mut job.steps[next] {
             Step::Open => status.open_gate(),
             Step::Await(event) => return self.entered.clone().and_then(|()| event.reached()),
             Step::Move(moves) => {
@@ -206,16 +226,18 @@ impl Courier<'_> {
                     channel,
                     lead,
                     input,
-                } = &**request;
+                    waiter,
+                } = &mut **request;
                 status.expose()?;
                 // SAFETY: as above, and the chain checked them against the operation.
-                let pending = match unsafe { channel.attempt_again(lead.bytes(), input) } {
-                    Some(Ok(pending)) => pending,
-                    refused => {
-                        status.withdraw(false);
-                        return refused.transpose().map(|_| false);
-                    }
-                };
+                let pending =
+                    match unsafe { channel.poll_submit(lead.bytes(), input, waiter, None) } {
+                        Poll::Ready(Ok(pending)) => pending,
+                        refused => {
+                            status.withdraw(false);
+                            return Ok(refused?.is_ready());
+                        }
+                    };
                 if channel.lifetime.is_some() {
                     pending.watch(channel, None);
                 }

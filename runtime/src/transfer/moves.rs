@@ -11,6 +11,9 @@ use crate::filler::Filler;
 
 /// The elements of a wide fill that are written word by word, before copies take over.
 const SEED: usize = 16 * 1024;
+/// The most moves in one step, and the most bytes if it has several.
+const STEP_MOVES: usize = 8;
+const STEP_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Move {
@@ -32,6 +35,14 @@ pub enum Move {
 
 /// A lone move stays off the heap: memory that one thread allocates and another frees is slow.
 pub type Moves = SmallVec<[Move; 1]>;
+
+/// Whether `next` can join `step`.
+pub fn fits(step: &Moves, next: &Move) -> bool {
+    let bytes = |(Move::Copy { extent, .. } | Move::Set { extent, .. }): &Move| {
+        extent.width * extent.height
+    };
+    step.len() < STEP_MOVES && step.iter().chain([next]).map(bytes).sum::<usize>() <= STEP_BYTES
+}
 
 fn side(span: &Span) -> Side {
     let (offset, pitch) = (span.offset(), span.pitch * span.element);

@@ -12,7 +12,7 @@ use warpmail_device::{Message, Payload};
 
 use super::status::Status;
 use crate::buffer::{BufferError, RegisteredBuffer};
-use crate::client::{Channel, Patience, Pending, spent, timed_out};
+use crate::client::{Channel, Patience, Pending, budget, spent, timed_out};
 use crate::error::{Error, ErrorKind, Result};
 use crate::mailbox::Mailbox;
 
@@ -77,7 +77,13 @@ impl Work {
                         {
                         }
                     }
-                    Ask::Poll(cx, _) => _ = status.watch(cx.waker()),
+                    Ask::Poll(cx, _) => {
+                        let polled = match status.watch(cx.waker()) {
+                            true => budget::suspend(),
+                            false => budget::spend(budget::POLL, cx),
+                        };
+                        polled.is_ready().then_some(())?;
+                    }
                 }
                 let outcome = status.take_outcome()?;
                 let result = outcome.result.and_then(|reply| decode::<R>(&reply, out));
@@ -203,7 +209,7 @@ impl<B: Send + 'static, R: Payload + ?Sized> BufferTicket<B, R> {
     }
 
     /// Cancels a request, as [`Ticket::cancel`](crate::Ticket::cancel) does. A chain also starts
-    /// no further step, though transfers that are under way finish.
+    /// no further step, though up to eight transfers that are under way finish.
     pub fn cancel(&self) {
         match &self.loan {
             Some((_, Work::Request(channel, pending))) => pending.cancel(channel),

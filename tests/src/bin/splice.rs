@@ -1,13 +1,25 @@
-//! Prints a program's PTX joined with the serve loop's, as the driver gets it. `.ci/assemble` uses it.
+//! Prints a program's PTX joined with the serve loop's, as the driver gets it. Given the cubin made
+//! from that, it prints the bytes of stack and of spills instead. `.ci/assemble` uses it.
 
 use std::error::Error;
 use std::{env, fs};
 
+use warpmail::Program;
+
 fn main() -> Result<(), Box<dyn Error>> {
-    let [_, file, sm, grid] = &env::args().collect::<Vec<_>>()[..] else {
-        return Err("usage: splice PROGRAM.ptx SM GRID, such as `splice a.ptx 90 true`".into());
+    let [_, file, sm, grid, cubin @ ..] = &env::args().collect::<Vec<_>>()[..] else {
+        return Err(
+            "usage: splice PROGRAM.ptx SM GRID [CUBIN], such as `splice a.ptx 90 true`".into(),
+        );
     };
     let (program, sm, grid) = (fs::read_to_string(file)?, sm.parse()?, grid.parse()?);
-    print!("{}", warpmail::Program::__splice(&program, sm, grid)?);
+    match cubin.first().map(fs::read).transpose()? {
+        None => print!("{}", Program::__splice(&program, sm, grid)?),
+        Some(cubin) => {
+            let sizes = Program::__stack(&program, sm, grid, &cubin)?;
+            let (stack, spilled) = sizes.ok_or("the driver sizes this program's stack")?;
+            println!("{stack} {spilled}");
+        }
+    }
     Ok(())
 }

@@ -24,6 +24,21 @@ fn claim_against_claim() {
 }
 
 #[test]
+fn taking_a_lane_against_a_shared_request() {
+    model(3, || {
+        let rig = Rig::new(Shape::TAGGED);
+        let shared = rig.spawn(|rig| {
+            // SAFETY: an empty request fits any ring.
+            (rig.lane.shared_turn())
+                .and_then(|mut turn| unsafe { turn.push(ECHO, &[], &[], false) })
+        });
+        assert!(rig.lane.take());
+        let before = rig.lane.submitted();
+        assert_eq!(u64::from(shared.join().unwrap().is_some()), before);
+    });
+}
+
+#[test]
 fn abandon_against_complete() {
     model(2, || {
         let rig = Rig::new(Shape::TAGGED);

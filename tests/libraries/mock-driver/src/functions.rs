@@ -126,6 +126,13 @@ export! {
         driver.add("references", 1);
         CONTEXTS.with_borrow_mut(|stack| stack.push(context));
     }
+    fn cuCtxGetLimit(out: *mut usize, _: u32) { *out = driver.values["stack"] as usize }
+    fn cuCtxSetLimit(_: u32, bytes: usize) { driver.values.insert("stack", bytes as i64); }
+    fn cuLinkCreate_v2(_: u32, _: *mut u32, _: *mut usize, out: *mut usize) { *out = driver.create(Object::Linker) }
+    fn cuLinkAddData_v2(_: usize, _: u32, _: *const c_void, _: usize, _: *const c_char, _: u32, _: *mut u32, _: *mut usize) {}
+    fn cuLinkComplete(_: usize, image: *mut *const u8, len: *mut usize) { (*image, *len) = ([0].as_ptr(), 1) }
+    fn cuModuleGetGlobal_v2(address: *mut usize, len: *mut usize, _: usize, _: *const c_char) { (*address, *len) = (1, 0) }
+    fn cuMemcpyAsync(to: *mut u8, from: *const u8, len: usize, _: usize) { to.copy_from(from, len) }
     fn cuCtxGetStreamPriorityRange(least: *mut i32, greatest: *mut i32) { (*least, *greatest) = (0, -5) }
     fn cuThreadExchangeStreamCaptureMode(mode: *mut u32) { *mode = CAPTURE_MODE.replace(*mode) }
     fn cuModuleLoadDataEx(out: *mut usize, _: *const c_void, _: u32, _: *mut u32, _: *mut usize) {
@@ -178,6 +185,7 @@ export! {
         *out = CONTEXTS.with_borrow_mut(Vec::pop).ok_or_else(|| driver.misuse(INVALID_CONTEXT))?;
         driver.add("references", -1);
     }
+    fn cuLinkDestroy(linker: usize) { driver.destroy(linker)? }
     fn cuModuleUnload(module: usize) { driver.free(module)? }
     fn cuMemFreeHost(address: usize) { driver.free(address)? }
     fn cuMemHostUnregister(address: usize) { driver.free(address)? }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 use std::slice;
-use std::sync::atomic::{AtomicU32, Ordering::Acquire};
+use std::sync::atomic::{AtomicU32, Ordering::Acquire, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -19,6 +19,10 @@ pub const NAMES: [&str; 4] = [
     "warpmail_serve",
     "warpmail_fill",
 ];
+
+/// The blocks of leases that are running, and the most that there have been.
+static RESIDENT: AtomicU32 = AtomicU32::new(0);
+pub static MOST_RESIDENT: AtomicU32 = AtomicU32::new(0);
 
 /// The blocks of a module, once they are prepared.
 pub type Blocks = Arc<Mutex<Vec<HostBlock>>>;
@@ -75,12 +79,15 @@ impl Queue {
         self.0 = Some(thread::spawn(move || {
             before.finish();
             let mut blocks = blocks.lock().expect("a lease does not panic");
+            let resident = RESIDENT.fetch_add(launch.lanes, SeqCst) + launch.lanes;
+            MOST_RESIDENT.fetch_max(resident, SeqCst);
             thread::scope(|scope| {
                 for block in blocks.iter_mut() {
                     // SAFETY: the last lease has left, and a free waits for this one.
                     scope.spawn(move || unsafe { block.serve(&launch) });
                 }
             });
+            RESIDENT.fetch_sub(launch.lanes, SeqCst);
         }));
         if std::env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value == "1") {
             self.finish();

@@ -13,6 +13,7 @@ mod kernels;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Condvar, LazyLock, Mutex, MutexGuard};
 
 use cards::Card;
@@ -37,6 +38,7 @@ enum Object {
         context: usize,
     },
     Green,
+    Linker,
 }
 
 struct Driver {
@@ -59,6 +61,7 @@ static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(|| {
         ("minor", card.capability.1),
         ("shared_bytes", card.shared_kib * 1024),
         ("watchdog", 0),
+        ("stack", 1024),
         ("green_contexts", 1),
         // While this is set, every call blocks, as it does behind another thread's `cuMemFree`.
         ("held", 0),
@@ -145,7 +148,7 @@ pub unsafe extern "C" fn mock_set(name: *const c_char, value: i64) {
 }
 
 /// A setting or a counter; or `live`, the objects and references that have not been released; or
-/// `thread_calls`, the calls that this thread has made.
+/// `thread_calls`, the calls that this thread has made; or `most_blocks`, the most resident at once.
 ///
 /// # Safety
 /// `name` is a C string.
@@ -155,6 +158,7 @@ pub unsafe extern "C" fn mock_get(name: *const c_char) -> i64 {
     let (name, driver) = (unsafe { CStr::from_ptr(name) }.to_string_lossy(), driver());
     match &*name {
         "live" => driver.objects.len() as i64 + driver.values["references"],
+        "most_blocks" => kernels::MOST_RESIDENT.load(SeqCst).into(),
         "thread_calls" => THREAD_CALLS.get(),
         name => driver.values[name],
     }

@@ -1,0 +1,143 @@
+//! Shares a GPU's SMs among the runtimes of the process.
+//!
+//! A grid serves only when all its blocks are resident, so two that do not fit together would each
+//! hold a part and wait for the rest. A runtime therefore launches only while it holds its SMs here.
+//! Those that do not fit queue, and the holders make way after a turn.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::driver::DeviceInfo;
+use crate::error::{Error, ErrorKind, Result};
+use crate::settings::{Residency, Settings};
+
+/// How long a runtime keeps its SMs once it has them, even if another waits.
+const TURN: Duration = Duration::from_millis(5);
+
+/// The runtimes that hold SMs or wait for them, with those that wait in their order.
+static USERS: Mutex<Vec<User>> = Mutex::new(Vec::new());
+
+fn users() -> MutexGuard<'static, Vec<User>> {
+    USERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Clone, Copy)]
+struct User {
+    id: u64,
+    device: usize,
+    blocks: usize,
+    spare: usize,
+    /// The size of its green context. The driver gives each one the GPU's first SMs.
+    reserved: Option<usize>,
+    dedicated: bool,
+    holding_since: Option<Instant>,
+}
+
+/// One runtime's use of its GPU's SMs.
+pub struct SmShare {
+    user: User,
+    sm_count: usize,
+    warned: bool,
+}
+
+/// The SMs that the process's runtimes hold on GPU `device`.
+pub fn sms_in_use(device: usize) -> usize {
+    let users = users();
+    let holders =
+        (users.iter()).filter(|user| user.device == device && user.holding_since.is_some());
+    holders.map(|user| user.blocks).sum()
+}
+
+impl SmShare {
+    /// Fails if dedicated runtimes leave no room, since loading a program waits for their kernels.
+    pub fn new(settings: &Settings, info: &DeviceInfo) -> Result<Self> {
+        static IDS: AtomicU64 = AtomicU64::new(0);
+        let user = User {
+            id: IDS.fetch_add(1, Relaxed),
+            device: settings.device,
+            blocks: settings.lanes + settings.grid_blocks,
+            spare: settings.spare_sms,
+            reserved: None,
+            dedicated: settings.residency == Residency::Dedicated,
+            holding_since: None,
+        };
+        let (sm_count, warned) = (info.sm_count(), false);
+        let share = Self {
+            user,
+            sm_count,
+            warned,
+        };
+        let fits = share.fits_beside(users().iter().filter(|other| other.dedicated));
+        if fits {
+            return Ok(share);
+        }
+        let (blocks, name, in_use) = (user.blocks, info.name(), sms_in_use(user.device));
+        let message = format!(
+            "{blocks} more blocks do not fit on {name}: {in_use} of its {sm_count} SMs are in use, by a `Dedicated` runtime of this process: pause or stop that one, or ask for fewer"
+        );
+        Err(Error::new(ErrorKind::TooManyLanes, message))
+    }
+
+    /// Notes that the runtime's blocks keep to a green context of `sms`.
+    pub fn keep_to(&mut self, sms: usize) {
+        self.user.reserved = Some(sms);
+    }
+
+    /// Whether this runtime fits beside those of `others` that hold SMs of its GPU.
+    fn fits_beside<'a>(&'a self, others: impl Iterator<Item = &'a User> + Clone) -> bool {
+        let holds =
+            |other: &&User| other.device == self.user.device && other.holding_since.is_some();
+        let all = others.filter(holds).chain([&self.user]);
+        let blocks: usize = all.clone().map(|user| user.blocks).sum();
+        let spare = all.clone().map(|user| user.spare).max().unwrap_or(0);
+        let reserved = all.filter_map(|user| Some((user.blocks, user.reserved?)));
+        let (confined, room) = reserved.fold((0, 0), |(sum, most), (blocks, sms)| {
+            (sum + blocks, sms.max(most))
+        });
+        blocks + spare <= self.sm_count && confined <= room
+    }
+
+    /// Whether the runtime may launch. If not, it must leave the GPU and then [`Self::release`].
+    /// Only one that is `needed` queues for SMs, so an idle one takes no turns.
+    pub fn hold(&mut self, needed: impl FnOnce() -> bool) -> bool {
+        let (mut users, User { id, device, .. }) = (users(), self.user);
+        let place = users.iter().position(|user| user.id == id);
+        let waits = |user: &User| user.device == device && user.holding_since.is_none();
+        if let Some(since) = place.and_then(|place| users[place].holding_since) {
+            return !users.iter().any(waits) || since.elapsed() < TURN;
+        }
+        let first = !users[..place.unwrap_or(users.len())].iter().any(waits);
+        let holds = first && self.fits_beside(users.iter());
+        let user = User {
+            holding_since: holds.then(Instant::now),
+            ..self.user
+        };
+        match place {
+            Some(place) => users[place] = user,
+            None if holds || needed() => users.push(user),
+            None => return false,
+        }
+        drop(users);
+        if !holds && !std::mem::replace(&mut self.warned, true) {
+            tracing::warn!(
+                blocks = user.blocks,
+                sms_in_use = sms_in_use(device),
+                sms = self.sm_count,
+                "the runtimes of this process do not fit on the GPU together, so they take turns"
+            );
+        }
+        holds
+    }
+
+    /// Gives back the SMs, if it holds them. A runtime that is `resting` also leaves the queue.
+    pub fn release(&mut self, resting: bool) {
+        users().retain(|user| user.id != self.user.id || !resting && user.holding_since.is_none());
+    }
+}
+
+impl Drop for SmShare {
+    fn drop(&mut self) {
+        self.release(true);
+    }
+}

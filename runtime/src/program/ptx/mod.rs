@@ -1,0 +1,105 @@
+//! Joins a program's PTX and the serve loop's into one module.
+//!
+//! The driver's linker would leave real calls between the two, where in one text they can be
+//! inlined. The program comes first and keeps its line numbers, for the compiler's log.
+
+mod adapt;
+mod calls;
+mod frames;
+mod inline;
+mod module;
+mod serve;
+mod stack;
+mod statement;
+mod target;
+#[cfg(all(test, not(loom)))]
+mod tests;
+mod token;
+
+pub use frames::frames;
+use module::{Item, Module};
+pub use stack::{Guards, LIMITS, Stack};
+pub use target::Target;
+use warpmail_device::wire::SERVE_SHARED_BYTES;
+
+use crate::error::Result;
+
+/// The services that are inlined into the program.
+const SERVICES: [&str; 11] = [
+    "warpmail_state",
+    "warpmail_params",
+    "warpmail_scratch",
+    "warpmail_shard",
+    "warpmail_partials",
+    "warpmail_output",
+    "warpmail_destination",
+    "warpmail_lane",
+    "warpmail_rank",
+    "warpmail_ranks",
+    "warpmail_sync",
+];
+/// What is then inlined into the serve loop: the name that it calls, and the function behind that.
+const HANDLERS: [(&str, &str); 2] = [
+    ("warpmail_express", "warpmail_v1_run_thread"),
+    ("warpmail_v1_run_block", "warpmail_v1_run_block"),
+];
+
+/// What the driver compiles.
+pub struct Joined {
+    pub text: String,
+    /// The dynamic shared memory that comes before the program's scratch.
+    pub serve_shared_bytes: usize,
+    /// `None` if the driver can size the stack by itself.
+    pub guards: Option<Guards>,
+}
+
+pub fn join(program: &str, target: Target) -> Result<Joined> {
+    let (mut module, mut serve) = (Module::parse(program)?, serve::serve_loop(target)?);
+    adapt::check_exports(&module)?;
+    let header = target.adapt_header(&mut module)?;
+    adapt::declare_services(&mut module, &serve)?;
+    adapt::confine_to_workers(&mut module);
+    let serve_shared_bytes = adapt::skip_serve_memory(&mut module);
+    if serve_shared_bytes > SERVE_SHARED_BYTES {
+        serve.offset(serve::SHARED, serve_shared_bytes - SERVE_SHARED_BYTES);
+    }
+
+    // The serve loop's lines follow the program's. Inlined services bring its names into the
+    // program, so those are declared first.
+    let lines = program.lines().count() as u32;
+    (serve.tokens_mut().filter(|token| token.line > 0)).for_each(|token| token.line += lines);
+    let (mut declarations, mut functions) = (Vec::new(), Vec::new());
+    for item in serve.0 {
+        match item {
+            Item::Directive(variable) => {
+                declarations.push(Item::Directive(variable.without_lines()))
+            }
+            Item::Function(function) => {
+                if !function.is(".visible") {
+                    declarations.push(Item::Function(function.declaration()));
+                }
+                functions.push(Item::Function(function));
+            }
+        }
+    }
+    let variables_end = header + declarations.len();
+    module.0.splice(header..header, declarations);
+    module.0.extend(functions);
+    for function in module.functions_mut().filter(|f| !f.is(".entry")) {
+        function.remove(".visible");
+    }
+
+    for service in SERVICES {
+        serve::applied(module.definition(service).iter().count(), service)?;
+        inline::inline(&mut module, service, service);
+    }
+    for (called, function) in HANDLERS {
+        serve::applied(inline::inline(&mut module, called, function), called)?;
+    }
+    let guards = Guards::insert(&mut module, variables_end)?;
+    Ok(Joined {
+        text: module.print(),
+        serve_shared_bytes,
+        guards,
+    })
+}

@@ -143,12 +143,67 @@ fn ptx_of_another_warpmail_is_told_to_rebuild() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn ptx_that_is_too_new_for_the_driver_is_refused() {
+fn ptx_of_a_newer_nvcc_runs_unless_it_uses_what_the_driver_lacks() {
     let newer = TWIN_CUDA.replace(".version 8.4", ".version 99.0");
+    assert_ne!(newer, TWIN_CUDA);
+    let runtime = start::<twin::Twin>(gpu(), &newer).unwrap();
+    let reverse = runtime.client::<twin::Reverse>().unwrap();
+    assert_eq!(reverse.call(&[1, 2]).unwrap(), [2, 1]);
     assert_refused(
-        start::<twin::Twin>(gpu(), &newer),
+        start::<twin::Twin>(gpu(), &newer.replacen("\n\tret;", "\n\tret.future;", 1)),
         ErrorKind::InvalidProgram,
-        &["99.0"],
+        &[".future"],
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_cuda_handler_can_have_much_static_shared_memory() {
+    let runtime = start::<Faulty>(gpu(), include_str!("../ptx/static_shared.ptx")).unwrap();
+    assert_eq!(
+        runtime.client::<Work>().unwrap().call(&7).unwrap(),
+        7 + 2999
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn names_and_returns_that_resemble_the_serve_loop_s_are_left_alone() {
+    let runtime = start::<Faulty>(gpu(), include_str!("../ptx/lookalike.ptx")).unwrap();
+    let work = runtime.client::<Work>().unwrap();
+    (0..100).for_each(|number| assert_eq!(work.call(&number).unwrap(), number + 1));
+    drop(runtime);
+    let uniform = TWIN_RUST.replace("\n\tret;", "\n\tret.uni;");
+    let runtime = start::<twin::Twin>(gpu(), &uniform).unwrap();
+    let reverse = runtime.client::<twin::Reverse>().unwrap();
+    (0..100).for_each(|_| assert_eq!(reverse.call(&[1, 2]).unwrap(), [2, 1]));
+}
+
+#[test]
+fn an_unsafe_handler_still_builds_and_runs() {
+    #[expect(deprecated, reason = "it is the warning for an unsafe handler")]
+    mod released {
+        unsafe fn double(
+            _: &mut warpmail::Thread<Old>,
+            x: &u32,
+            out: &mut u32,
+        ) -> Result<(), warpmail::Failure> {
+            *out = 2 * x;
+            Ok(())
+        }
+        warpmail::program! {
+            pub struct Old;
+            thread Double(u32) -> u32 = double;
+        }
+    }
+    let runtime = start::<released::Old>(Runtime::builder().backend(Backend::Cpu), "").unwrap();
+    assert_eq!(
+        runtime
+            .client::<released::Double>()
+            .unwrap()
+            .call(&4)
+            .unwrap(),
+        8
     );
 }
 
@@ -189,12 +244,12 @@ fn a_duplicate_operation_is_refused() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn too_much_shared_memory_is_refused_with_the_compilers_log() {
+fn too_much_shared_memory_is_refused_with_the_bytes_needed() {
     let outcome = start::<Faulty>(gpu(), include_str!("../ptx/faulty_scratch.ptx"));
     assert_refused(
         outcome,
         ErrorKind::InvalidProgram,
-        &["256000", "shared memory", "bytes smem"],
+        &["256000", "shared memory", "to spare"],
     );
 }
 

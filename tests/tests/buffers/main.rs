@@ -2,6 +2,7 @@
 
 mod arguments;
 mod chains;
+mod fairness;
 mod ownership;
 mod params;
 mod pools;

@@ -1,10 +1,12 @@
 //! Tests that need a process of their own: other CUDA code, faults, signals and a failing driver.
 
+mod crowding;
 mod driver_failures;
 mod faults;
 mod mock;
 mod neighbours;
 mod process;
+mod stack;
 mod stalls;
 #[path = "../../programs/wild.rs"]
 mod wild;

@@ -36,6 +36,7 @@ fn a_stall_is_reported_and_loses_nothing<F: FnOnce()>(runtime: &Runtime, hold: i
     let total = runtime.client::<Accumulate>().unwrap();
     assert_eq!(total.call_timeout(&0, LONG).unwrap(), sent);
     eventually("its length is logged", || warned("held up its next lease"));
+    assert!(!warned("gap=0ns"));
     eventually("health recovers", || runtime.health() == Health::Serving);
     let stats = runtime.stats();
     assert!(

@@ -2,10 +2,12 @@
 
 mod back_pressure;
 mod blocks;
+mod fairness;
 mod footprint;
 mod grids;
 mod interruptions;
 mod lanes;
+mod library;
 mod lifecycle;
 mod panics;
 mod programs;

@@ -65,6 +65,22 @@ fn the_state_keeps_what_was_written_before_a_panic_and_nothing_runs_twice() {
 }
 
 #[test]
+fn a_panic_with_requests_queued_behind_it_never_hangs_the_lane() {
+    let _deadline = deadline();
+    let runtime = NARROW.start(builder());
+    let deposit = runtime.client::<Deposit>().unwrap();
+    for round in 1..=3000 {
+        let [fatal, first, mut second] = [13, 1, 1].map(|amount| deposit.submit(&amount).unwrap());
+        assert_eq!(
+            second.wait_timeout(LONG).unwrap().balance,
+            OPENING + 2 * round
+        );
+        NARROW.panicked(fatal.wait(), "deposit");
+        first.wait().unwrap();
+    }
+}
+
+#[test]
 fn other_lanes_lose_nothing_to_a_lane_that_keeps_panicking() {
     let _deadline = deadline();
     let runtime = NARROW.start(builder().lanes(3));

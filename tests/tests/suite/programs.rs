@@ -10,6 +10,8 @@ use warpmail::{Builder, ErrorKind, Program, Result, Runtime};
 
 use crate::support::{may_have_run, start_program};
 
+#[path = "../../programs/suite/library.rs"]
+pub mod library;
 #[path = "../../programs/suite/narrow.rs"]
 pub mod narrow;
 #[path = "../../programs/suite/unready.rs"]
@@ -41,6 +43,7 @@ macro_rules! sources {
 }
 
 sources! {
+    LIBRARY = library::Library;
     NARROW = narrow::Narrow;
     WIDE = wide::Wide;
     WHOLE = whole::Whole;

@@ -3,29 +3,11 @@
 use std::time::Duration;
 
 use warpmail::{ErrorKind, Health};
-use warpmail_tests::{LONG, Rerun, builder, deadline, eventually, in_child};
+use warpmail_tests::{LONG, builder, deadline, eventually};
 
 use crate::programs::narrow::{Chatter, Divide, Hold, Narrow, Say};
 use crate::programs::{NARROW, WIDE, wide};
-use crate::support::{mentions, never_ran, on_threads, settled};
-
-/// What `tracing` gets from `body`, which runs in a process of its own. `None` in that process.
-fn traced(body: impl FnOnce()) -> Option<String> {
-    if in_child() {
-        let subscriber = tracing_subscriber::fmt()
-            .without_time()
-            .with_writer(std::io::stderr);
-        subscriber
-            .with_max_level(tracing_subscriber::filter::LevelFilter::TRACE)
-            .init();
-        body();
-        return None;
-    }
-    let output = Rerun::this_test().output();
-    let log = String::from_utf8(output.stderr).unwrap();
-    assert!(output.status.success(), "{log}");
-    Some(log)
-}
+use crate::support::{mentions, never_ran, on_threads, settled, traced};
 
 #[test]
 fn events_come_in_order_and_outlast_the_runtime() {

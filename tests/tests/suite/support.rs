@@ -6,7 +6,7 @@ use std::thread;
 
 use warpmail::builtin::Mix;
 use warpmail::{Builder, Client, Error, ErrorKind, Program, Result, Runtime, Ticket};
-use warpmail_tests::{LONG, eventually, on_gpu};
+use warpmail_tests::{LONG, Rerun, eventually, in_child, on_gpu};
 
 /// Starts `program`.
 #[track_caller]
@@ -105,4 +105,22 @@ pub fn next_lease(runtime: &Runtime) {
     eventually("the lease changes", || {
         runtime.stats().leases() > before + 2
     });
+}
+
+/// What `tracing` gets from `body`, which runs in a process of its own. `None` in that process.
+pub fn traced(body: impl FnOnce()) -> Option<String> {
+    if in_child() {
+        let subscriber = tracing_subscriber::fmt()
+            .without_time()
+            .with_writer(std::io::stderr);
+        subscriber
+            .with_max_level(tracing_subscriber::filter::LevelFilter::TRACE)
+            .init();
+        body();
+        return None;
+    }
+    let output = Rerun::this_test().output();
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success(), "{log}");
+    Some(log)
 }

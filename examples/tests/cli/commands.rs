@@ -149,3 +149,11 @@ fn memory_reads_the_resident_size_twice() {
     assert!(early > 0.0);
     assert_eq!(of_resident("growth_kib"), late - early);
 }
+
+#[test]
+fn fairness_has_a_row_for_each_kind_of_wait() {
+    let report = report("fairness --repeats 3");
+    assert_eq!(names(&report["rows"]).len(), 8);
+    assert_eq!(figure(&report, "1000-tasks-20us", "samples"), 1000.0);
+    assert!(figure(&report, "timeout-5ms", "p50_us") >= 5000.0);
+}

@@ -1,6 +1,7 @@
 //! Measures round trips through warpmail, beside the other ways to reach a GPU.
 
 mod compare;
+mod fairness;
 mod handlers;
 mod info;
 mod lifecycle;
@@ -55,6 +56,8 @@ enum Command {
     Load(load::Args),
     /// Blocking calls from many threads, beside those from one
     Threads(threads::Args),
+    /// What a caller waits when others want the same ring, core, executor or streams
+    Fairness(fairness::Args),
     /// What a message's fields, a program's size and its language cost
     Handlers,
     /// Copies, fills, buffers and parameters beside the resident kernel
@@ -95,6 +98,7 @@ fn run(cli: Cli) -> Result<()> {
         Command::Throughput(args) => Harness::run("throughput", options, |h, r| args.run(h, r)),
         Command::Load(args) => Harness::run("load", options, |h, r| args.run(h, r)),
         Command::Threads(args) => Harness::run("threads", options, |h, r| args.run(h, r)),
+        Command::Fairness(args) => Harness::run("fairness", options, |h, r| args.run(h, r)),
         Command::Handlers => Harness::run("handlers", options, handlers::run),
         Command::Transfers(args) => Harness::run("transfers", options, |h, r| args.run(h, r)),
         Command::Lifecycle(args) => Harness::run("lifecycle", options, |h, r| args.run(h, r)),

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use warpmail::{Backend, DeviceInfo, Runtime};
 use warpmail_examples::{BackendChoice, STOP_LIMIT, between, exit_status, milliseconds};
 use warpmail_workloads::nearest::{self, MOST_VECTORS};
-use warpmail_workloads::service::{BODY_TIMEOUT, router};
+use warpmail_workloads::service::{self, BODY_TIMEOUT, router};
 
 /// Serves an exact nearest-neighbour search over HTTP on 127.0.0.1, until SIGTERM or Ctrl-C.
 ///
@@ -72,12 +72,10 @@ async fn serve(cli: Cli) -> Result<()> {
     println!("listening on http://{}", listener.local_addr()?);
 
     let (stop, stopping) = oneshot::channel();
-    let server = axum::serve(listener, router(runtime.clone(), cli.deadline_ms)?);
-    let server = tokio::spawn(
-        server
-            .with_graceful_shutdown(async { _ = stopping.await })
-            .into_future(),
-    );
+    let routes = router(runtime.clone(), cli.deadline_ms)?;
+    let server = tokio::spawn(service::serve(listener, routes, async {
+        _ = stopping.await
+    }));
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
@@ -87,7 +85,7 @@ async fn serve(cli: Cli) -> Result<()> {
     // By then every request whose headers had arrived has its reply.
     let grace = BODY_TIMEOUT + cli.deadline_ms + Duration::from_secs(1);
     match tokio::time::timeout(grace, server).await {
-        Ok(served) => served??,
+        Ok(served) => served?,
         Err(_) => eprintln!("closing the connections that are still open after {grace:?}"),
     }
     runtime.shutdown(STOP_LIMIT)?;

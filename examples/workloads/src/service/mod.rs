@@ -10,6 +10,7 @@
 //! The ring is the only queue: a request that finds it full gets 503 at once, and one that is not
 //! answered by its deadline is cancelled and gets 504.
 
+mod connections;
 mod metrics;
 mod problem;
 
@@ -28,6 +29,7 @@ use tokio::time::timeout;
 use warpmail::{Client, ErrorKind, Health, Operation, Payload, Runtime, Ticket};
 
 use crate::nearest::{DIMENSIONS, PER_BLOCK, Row, Search, Store, Vector};
+pub use connections::{HEADER_TIMEOUT, serve};
 use metrics::Replies;
 use problem::Problem;
 
@@ -70,7 +72,7 @@ pub fn router(runtime: Arc<Runtime>, deadline: Duration) -> warpmail::Result<Rou
 #[serde(deny_unknown_fields)]
 struct Body {
     vector: Vec<f64>,
-    deadline_ms: Option<u64>,
+    deadline_ms: Option<f64>,
 }
 
 /// A body that has been checked.
@@ -99,7 +101,9 @@ impl FromRequest<Arc<Service>> for Order {
                 status => Problem::new(status, error.body_text()),
             })?;
         let bad = |message: String| Problem::new(StatusCode::BAD_REQUEST, message);
-        let body: Body = serde_json::from_slice(&bytes).map_err(|error| {
+        // This also takes off a byte-order mark.
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let body: Body = serde_json::from_str(&text).map_err(|error| {
             bad(format!(
                 r#"expected {{"vector": [{DIMENSIONS} numbers]}}: {error}"#
             ))
@@ -119,12 +123,13 @@ impl FromRequest<Arc<Service>> for Order {
                 numbers[at]
             )));
         }
-        if body.deadline_ms == Some(0) {
-            return Err(bad("deadline_ms is 0, and must be at least 1".to_owned()));
+        let millis = body.deadline_ms.unwrap_or(f64::INFINITY);
+        if millis < 1.0 {
+            return Err(bad(format!(
+                "deadline_ms is {millis}, and must be at least 1"
+            )));
         }
-        let wanted = body
-            .deadline_ms
-            .map_or(Duration::MAX, Duration::from_millis);
+        let wanted = Duration::try_from_secs_f64(millis / 1e3).unwrap_or(Duration::MAX);
         Ok(Self {
             vector: numbers.map(|number| number as f32),
             deadline: wanted.min(service.deadline),

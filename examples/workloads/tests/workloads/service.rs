@@ -4,15 +4,15 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::process::{Child, Stdio};
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
+use std::{fs, future, ptr, thread};
 
 use serde_json::{Value, json};
 use ureq::http::{Request, Response};
 use warpmail::Runtime;
 use warpmail_tests::{LONG, builder, deadline, eventually};
 use warpmail_workloads::nearest::{self, Answer, Neighbour, random_vectors};
-use warpmail_workloads::service::{MAX_BODY_BYTES, router};
+use warpmail_workloads::service::{MAX_BODY_BYTES, router, serve};
 
 use crate::program;
 
@@ -65,6 +65,13 @@ impl Server {
             .collect()
     }
 
+    /// A connection on which `text` has been sent.
+    fn connect(&self, text: &str) -> TcpStream {
+        let mut stream = TcpStream::connect(&self.0).unwrap();
+        stream.write_all(text.as_bytes()).unwrap();
+        stream
+    }
+
     /// A search that the server has begun, and whose body of `len` bytes it now waits for.
     fn begin_search(&self, len: usize) -> TcpStream {
         let mut stream = TcpStream::connect(&self.0).unwrap();
@@ -107,6 +114,22 @@ impl Process {
         (process, Server(address.to_owned()))
     }
 
+    fn descriptors(&self) -> u64 {
+        let folder = fs::read_dir(format!("/proc/{}/fd", self.0.id()));
+        folder.unwrap().count() as u64
+    }
+
+    fn limit_descriptors(&self, most: u64) {
+        let limit = libc::rlimit {
+            rlim_cur: most,
+            rlim_max: most,
+        };
+        let id = self.0.id() as i32;
+        // SAFETY: it only reads `limit`. The child has not been waited for, so the id is its own.
+        let code = unsafe { libc::prlimit(id, libc::RLIMIT_NOFILE, &limit, ptr::null_mut()) };
+        assert_eq!(code, 0);
+    }
+
     /// Sends SIGTERM, and returns when the process says that it is stopping.
     fn terminate(&mut self) {
         // SAFETY: the child has not been waited for, so the id is still its own.
@@ -142,10 +165,11 @@ fn embedded(slots: usize, longest: Duration) -> (Arc<Runtime>, Server) {
     thread::spawn(|| {
         let executor = tokio::runtime::Builder::new_current_thread()
             .enable_all()
-            .build()?;
-        executor.block_on(async {
-            axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await
-        })
+            .build();
+        executor.unwrap().block_on(async {
+            let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+            serve(listener, routes, future::pending()).await;
+        });
     });
     (runtime, Server(address.to_string()))
 }
@@ -275,6 +299,10 @@ fn a_missed_deadline_gives_504_and_cancels_the_request() {
             .expect(504, "PUT", "/vectors/7", &hurried)
             .contains("no reply in 20ms")
     );
+    let with_point = hurried.replace(":20,", ":20.0,");
+    assert_ne!(with_point, hurried);
+    let complaint = server.expect(504, "PUT", "/vectors/7", &with_point);
+    assert!(complaint.contains("no reply in 20ms"), "{complaint}");
     drop(pause);
     assert!(
         server.search(&[2.0; 128])[0].distance > 0.0,
@@ -315,11 +343,80 @@ fn sigterm_lets_a_begun_request_finish() {
 fn a_silent_client_cannot_hold_up_the_stop() {
     let _deadline = deadline();
     let (mut process, server) = Process::start("--vectors 300");
-    let mut stream = TcpStream::connect(&server.0).unwrap();
-    stream.write_all(b"POST /nearest HTTP/1.1\r\nhost").unwrap();
+    let _stream = server.connect("POST /nearest HTTP/1.1\r\nhost");
     server.expect(200, "GET", "/health", "");
     process.terminate();
     assert!(process.last_words().ends_with("stopped\n"));
+}
+
+#[test]
+fn connections_with_no_whole_request_are_closed() {
+    let _deadline = deadline();
+    let (_process, server) = Process::start("--vectors 3");
+    let cases = [
+        ("", ""),
+        ("POST /nearest HTTP/1.1\r\nhost", ""),
+        ("GET /health HTTP/1.1\r\n\r\n", "HTTP/1.1 200 OK"),
+        ("GET /health HTTP/1.1\r\n\r\nGET /hea", "HTTP/1.1 200 OK"),
+        (
+            "GET /health HTTP/1.1\r\ncontent-length: 9\r\n\r\n",
+            "HTTP/1.1 200 OK",
+        ),
+        (
+            "POST /nearest HTTP/1.1\r\ncontent-length: 9\r\n\r\n",
+            "HTTP/1.1 408 Request Timeout",
+        ),
+    ];
+    let streams = cases.map(|(sent, _)| server.connect(sent));
+    let mut slow = server.connect("GET /health HTTP/1.1\r\nendless: ");
+    while slow.write_all(b"x").is_ok() {
+        thread::sleep(Duration::from_millis(100));
+    }
+    for (stream, (sent, status)) in streams.into_iter().zip(cases) {
+        assert_eq!(rest(stream).lines().next().unwrap_or(""), status, "{sent}");
+    }
+    server.expect(200, "GET", "/health", "");
+}
+
+#[test]
+fn a_request_may_wait_for_longer_than_an_idle_connection() {
+    let _deadline = deadline();
+    let (runtime, server) = embedded(8, LONG);
+    let pause = runtime.pause(LONG).unwrap();
+    thread::scope(|scope| {
+        let waiting = scope.spawn(|| server.search(&[0.0; 128]));
+        eventually("the search is queued", || {
+            runtime.stats().total().in_flight() == 1
+        });
+        assert_eq!(rest(server.connect("")), "");
+        drop(pause);
+        assert_eq!(waiting.join().unwrap().len(), 10);
+    });
+}
+
+#[test]
+fn the_service_recovers_when_idle_clients_take_every_descriptor() {
+    let _deadline = deadline();
+    let (process, server) = Process::start("--vectors 3");
+    let limit = process.descriptors() + 4;
+    process.limit_descriptors(limit);
+    let _idle = [(); 6].map(|()| server.connect(""));
+    eventually("no descriptor is left", || process.descriptors() >= limit);
+    server.expect(200, "GET", "/health", "");
+}
+
+#[test]
+fn a_body_may_start_with_a_byte_order_mark() {
+    let _deadline = deadline();
+    let (_process, server) = Process::start("--vectors 3 --deadline-ms 20000");
+    let plain = body(&[2.0; 128]);
+    let marked = format!("\u{feff}{plain}");
+    server.expect(204, "PUT", "/vectors/7", &marked);
+    assert_eq!(server.search(&[2.0; 128])[0].id, 7);
+    assert_eq!(
+        server.expect(200, "POST", "/nearest", &marked),
+        server.expect(200, "POST", "/nearest", &plain)
+    );
 }
 
 #[test]

@@ -8,7 +8,8 @@ use warpmail::{Block, Failure, Level, Reply, Shared};
 type Cx<'a, 'b> = &'a mut Block<'b, Wide>;
 type Outcome = Result<(), Failure>;
 
-pub const SCRATCH: usize = 40_000;
+/// Nearly all that a T4 has.
+pub const SCRATCH: usize = 20_000;
 
 warpmail::message! {
     pub struct Summary {

@@ -1,5 +1,6 @@
 //! Tests that need a process of their own: other CUDA code, faults, signals and a failing driver.
 
+mod cards;
 mod driver_failures;
 mod faults;
 mod mock;

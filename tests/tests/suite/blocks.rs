@@ -31,7 +31,9 @@ fn each_loop_sees_all_that_the_last_one_wrote() {
     let _deadline = deadline();
     let (runtime, mut rng) = (WIDE.start(builder()), rng());
     let scan = runtime.client::<Scan>().unwrap();
-    let inputs = LENGTHS.map(|len| Vec::from_iter((0..len).map(|_| rng.u32(..1000))));
+    // The scratch holds two copies of the input.
+    let lengths = LENGTHS.map(|len| len.min(SCRATCH / 8));
+    let inputs = lengths.map(|len| Vec::from_iter((0..len).map(|_| rng.u32(..1000))));
     for (input, totals) in inputs.iter().zip(scan.stream(inputs.clone())) {
         let expected = input.iter().scan(0, |total, next| {
             *total += next;
@@ -75,7 +77,7 @@ fn scratch_is_zeroed_and_ends_at_the_program_s_limit() {
     }
     for lens in [[all + 1, 0], [all - 16, 17]] {
         let error = may_have_run(soil.call(&lens), ErrorKind::TooLarge);
-        mentions(&error, &["40001", "40000", "scratch"]);
+        mentions(&error, &["20001", "20000", "scratch"]);
     }
     may_have_run(soil.call(&[16, u32::MAX]), ErrorKind::TooLarge);
 }

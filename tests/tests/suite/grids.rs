@@ -1,18 +1,28 @@
 //! Handlers that run on a grid. `interruptions` cancels and kills them.
 
+#[path = "grid_sizes.rs"]
+mod grid_sizes;
+
 use std::time::Duration;
 
-use warpmail::{Builder, ErrorKind, Health, Residency, Wire};
+use warpmail::{Builder, DeviceInfo, ErrorKind, Health, Residency, Wire};
 use warpmail_tests::{LONG, builder, deadline, eventually, on_gpu, rng};
 
 use crate::programs::WHOLE;
 use crate::programs::whole::*;
 use crate::support::{may_have_run, mentions, never_ran, next_lease, on_threads};
 
-const SIZES: [u32; 4] = [1, 2, 7, 64];
 /// No block has this rank, and no step of `Trip` this number.
 const NONE: u32 = u32::MAX;
 const TRIP_SUM: u32 = 9999 * 5000;
+
+fn large() -> u32 {
+    grid_sizes::large_grid(on_gpu().then(|| DeviceInfo::query(0).unwrap()).as_ref())
+}
+
+fn sizes() -> [u32; 4] {
+    [1, 2, 7, large()]
+}
 
 fn grid(blocks: u32) -> Builder {
     let leases = Residency::Leased(Duration::from_millis(1));
@@ -31,7 +41,10 @@ fn remembered(blocks: u32, times: u32) -> Vec<u32> {
 #[test]
 fn gather_brings_every_block_s_part() {
     let _deadline = deadline();
-    for (blocks, wire) in SIZES.into_iter().zip([Wire::Fenced, Wire::Auto].repeat(2)) {
+    for (blocks, wire) in sizes()
+        .into_iter()
+        .zip([Wire::Fenced, Wire::Auto].repeat(2))
+    {
         let runtime = WHOLE.start(grid(blocks).wire(wire).max_message_bytes(1 << 17));
         let number = runtime.client::<Number>().unwrap();
         let most = 8192 / blocks * 2;
@@ -51,7 +64,7 @@ fn gather_brings_every_block_s_part() {
 fn reductions_span_the_grid() {
     let _deadline = deadline();
     let mut rng = rng();
-    for blocks in SIZES {
+    for blocks in sizes() {
         let runtime = WHOLE.start(grid(blocks));
         let reduce = runtime.client::<SumAndMost>().unwrap();
         for len in [0, 1, 63, 510, 511, 3, 2048, 2049, 16_384, 12] {
@@ -128,7 +141,11 @@ fn a_grid_survives_a_panic_in_one_block_or_in_all() {
         (3, 0, "uneven"),
         (4, 0, "end"),
     ];
-    for builder in [grid(2), grid(64), grid(7).residency(Residency::Dedicated)] {
+    for builder in [
+        grid(2),
+        grid(large()),
+        grid(7).residency(Residency::Dedicated),
+    ] {
         let runtime = WHOLE.start(builder);
         let trip = runtime.client::<Trip>().unwrap();
         let remember = runtime.client::<Remember>().unwrap();
@@ -144,11 +161,15 @@ fn a_grid_survives_a_panic_in_one_block_or_in_all() {
 #[test]
 fn the_blocks_copies_of_the_state_stay_equal_through_panics() {
     let _deadline = deadline();
-    let runtime = WHOLE.start(grid(64));
+    let blocks = large();
+    let runtime = WHOLE.start(grid(blocks));
     let count = runtime.client::<Count>().unwrap();
     for round in 0..if on_gpu() { 2000 } else { 64 } {
-        assert_eq!(count.call(&NONE).unwrap(), [7 + 2 * round + 1; 64]);
-        WHOLE.panicked(count.call(&(round % 64)), "count");
+        assert_eq!(
+            count.call(&NONE).unwrap(),
+            vec![7 + 2 * round + 1; blocks as usize]
+        );
+        WHOLE.panicked(count.call(&(round % blocks)), "count");
     }
 }
 

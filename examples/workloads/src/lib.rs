@@ -7,6 +7,7 @@ pub mod launched;
 pub mod nearest;
 pub mod service;
 pub mod tick;
+pub mod variant;
 
 /// `N` seeded random numbers between `-scale` and `scale`.
 fn random<const N: usize>(rng: &mut fastrand::Rng, scale: f32) -> [f32; N] {

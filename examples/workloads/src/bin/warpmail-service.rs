@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use warpmail::{Backend, DeviceInfo, Runtime};
 use warpmail_examples::{BackendChoice, STOP_LIMIT, between, exit_status, milliseconds};
-use warpmail_workloads::nearest::{self, MOST_VECTORS};
+use warpmail_workloads::nearest::{self, MOST_VECTORS, Size};
 use warpmail_workloads::service::{self, BODY_TIMEOUT, router};
 
 /// Serves an exact nearest-neighbour search over HTTP on 127.0.0.1, until SIGTERM or Ctrl-C.
@@ -34,10 +34,10 @@ struct Cli {
     #[arg(long, value_name = "N", default_value_t = 0)]
     device: usize,
 
-    /// The random vectors to start with; each 256 take one SM
-    #[arg(long, value_name = "N", default_value_t = MOST_VECTORS)]
+    /// The random vectors to start with [default: 32768, or as many as the GPU holds]
+    #[arg(long, value_name = "N")]
     #[arg(value_parser = between(1, MOST_VECTORS as u64))]
-    vectors: usize,
+    vectors: Option<usize>,
 
     /// The seed of those vectors
     #[arg(long, value_name = "N", default_value_t = 1)]
@@ -66,13 +66,14 @@ async fn serve(cli: Cli) -> Result<()> {
                 cli.port
             )
         })?;
-    let runtime = Arc::new(start(&cli)?);
+    let (runtime, size) = start(&cli)?;
+    let runtime = Arc::new(runtime);
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     println!("listening on http://{}", listener.local_addr()?);
 
     let (stop, stopping) = oneshot::channel();
-    let routes = router(runtime.clone(), cli.deadline_ms)?;
+    let routes = router(runtime.clone(), &size, cli.deadline_ms)?;
     let server = tokio::spawn(service::serve(listener, routes, async {
         _ = stopping.await
     }));
@@ -93,11 +94,12 @@ async fn serve(cli: Cli) -> Result<()> {
     Ok(())
 }
 
-fn start(cli: &Cli) -> Result<Runtime> {
-    let (backend, place) = match (
-        cli.backend,
-        cli.backend != BackendChoice::Cpu && DeviceInfo::query(cli.device).is_ok(),
-    ) {
+fn start(cli: &Cli) -> Result<(Runtime, Size)> {
+    let gpu = match cli.backend {
+        BackendChoice::Cpu => None,
+        _ => DeviceInfo::query(cli.device).ok(),
+    };
+    let (backend, place) = match (cli.backend, gpu.is_some()) {
         (BackendChoice::Cpu, _) => (Backend::Cpu, "the CPU backend"),
         (BackendChoice::Auto, false) => (
             Backend::Cpu,
@@ -105,13 +107,16 @@ fn start(cli: &Cli) -> Result<Runtime> {
         ),
         _ => (Backend::Cuda, "the GPU"),
     };
+    let size = Size::largest_for(gpu.as_ref())?;
+    let count = cli.vectors.unwrap_or(size.most_vectors());
     eprintln!(
-        "loading {} random vectors of seed {} on {place}",
-        cli.vectors, cli.seed
+        "loading {count} random vectors of seed {} on {place}",
+        cli.seed
     );
     let builder = Runtime::builder()
         .backend(backend)
         .device(cli.device)
         .slots(cli.slots);
-    nearest::start(builder, &nearest::random_vectors(cli.vectors, cli.seed))
+    let vectors = nearest::random_vectors(count, cli.seed);
+    Ok((nearest::start(builder, &size, &vectors)?, size))
 }

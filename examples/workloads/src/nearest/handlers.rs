@@ -1,10 +1,14 @@
-//! An exact search in which each block keeps 256 vectors in its shard, one for each thread.
+//! An exact search in which each block keeps up to 256 vectors in its shard, one for each thread.
 
 use core::array::from_fn;
 use core::slice::from_raw_parts;
 
-use warpmail::{Failure, Grid, Shared};
+#[cfg(target_arch = "nvptx64")]
+use warpmail::Float as _;
+use warpmail::{Failure, Grid, Handlers, Shared};
 
+#[path = "programs.rs"]
+pub mod programs;
 #[path = "select.rs"]
 mod select;
 
@@ -14,13 +18,9 @@ use select::{smallest, stage, work_words};
 pub const DIMENSIONS: usize = 128;
 /// Neighbours in a reply.
 pub const NEIGHBOURS: usize = 10;
-/// Vectors in a block.
-pub const PER_BLOCK: usize = 256;
-/// The most blocks that a search has room for.
-pub const MOST_BLOCKS: usize = 128;
 /// The handlers' error code for an id that no block holds.
 pub const NO_SUCH_ID: u32 = 1;
-/// The handlers' error code for a grid of more than [`MOST_BLOCKS`].
+/// The handlers' error code for a grid of more blocks than the scratch has room for.
 pub const TOO_MANY_BLOCKS: u32 = 2;
 /// In place of a distance's bits: no vector has been stored under this id.
 const ABSENT: u32 = u32::MAX;
@@ -31,7 +31,7 @@ pub type Vector = [f32; DIMENSIONS];
 warpmail::message! {
     /// A vector to store.
     pub struct Row {
-        /// Its place, below 256 times the blocks.
+        /// Its place, below the vectors in a block times the blocks.
         pub id: u32,
         /// Its numbers.
         pub vector: Vector,
@@ -86,7 +86,11 @@ impl Neighbour {
     }
 }
 
-fn store(cx: &mut Grid<Index>, rows: &[Row], _: Shared<()>) -> Result<(), Failure> {
+fn store<P: Handlers<Shard = [Entry; PER_BLOCK]>, const PER_BLOCK: usize>(
+    cx: &mut Grid<P>,
+    rows: &[Row],
+    _: Shared<()>,
+) -> Result<(), Failure> {
     let highest = cx.reduce(0..rows.len(), 0, |row| rows[row].id, u32::max);
     if highest as usize >= cx.blocks() * PER_BLOCK {
         return Err(Failure::new(NO_SUCH_ID));
@@ -136,8 +140,12 @@ fn distance(entry: &Entry, query: &Query) -> u32 {
 /// Each block finds its ten nearest, and the replying block the ten nearest of those. They are
 /// compared as keys: the distance's bits, above the id to break ties.
 #[inline(always)]
-fn search(
-    cx: &mut Grid<Index>,
+fn search<
+    P: Handlers<Shard = [Entry; PER_BLOCK]>,
+    const PER_BLOCK: usize,
+    const MOST_BLOCKS: usize,
+>(
+    cx: &mut Grid<P>,
     query: &Query,
     mut out: Shared<[Neighbour; NEIGHBOURS]>,
 ) -> Result<(), Failure> {
@@ -183,14 +191,9 @@ fn search(
     Ok(())
 }
 
-warpmail::program! {
-    /// The index's program.
-    pub struct Index {
-        shard: [Entry; PER_BLOCK],
-        scratch: 24 * 1024,
-    }
-    /// The ten nearest vectors, nearest first, and among equals the lowest id first.
-    grid Search(Query) -> [Neighbour; NEIGHBOURS] = search;
-    /// Adds or replaces vectors. A search sees all of them or none, and a bad id stores none.
-    grid Store([Row]) -> () = store;
+/// The scratch that [`search`] takes: the blocks' keys, and the larger of its two selections.
+const fn scratch_bytes(per_block: usize, most_blocks: usize) -> usize {
+    let all = most_blocks * NEIGHBOURS;
+    let (first, second) = (per_block + work_words(per_block), work_words(all));
+    size_of::<u64>() * (all + if first > second { first } else { second })
 }

@@ -3,32 +3,26 @@
 mod cpu;
 mod handlers;
 mod reference;
+mod size;
 
-use anyhow::{Context, Result, ensure};
-use warpmail::{Builder, ErrorKind, Program, Runtime};
+use anyhow::Result;
+use warpmail::{Builder, Runtime};
 use warpmail_examples::cuda::Gpu;
 
 pub use cpu::OneCore;
-pub use handlers::{
-    DIMENSIONS, Index, NEIGHBOURS, NO_SUCH_ID, Neighbour, PER_BLOCK, Query, Row, Search, Store,
-    Vector,
-};
+pub use handlers::programs::of_256::{Search, Store};
+pub use handlers::{DIMENSIONS, NEIGHBOURS, NO_SUCH_ID, Neighbour, Query, Row, Vector};
 pub use reference::Answer;
+pub use size::{MOST_VECTORS, SIZES, Size};
 
 use crate::launched::{Launched, Way};
 use crate::random;
 
-/// The most vectors in an index.
-pub const MOST_VECTORS: usize = handlers::MOST_BLOCKS * PER_BLOCK;
+/// The vectors in a block of the launched baseline, on any GPU: `THREADS` in `kernels/nearest.cu`.
+const LAUNCHED_PER_BLOCK: usize = 256;
 
 /// What a search gives.
 pub type Neighbours = [Neighbour; NEIGHBOURS];
-
-/// The index's program, from its committed PTX.
-pub fn program() -> Program {
-    // SAFETY: `cargo ptx` compiles that file from `handlers.rs`.
-    unsafe { Program::from_ptx::<Index>(include_str!("../../ptx/nearest.ptx")) }
-}
 
 /// `count` vectors of seeded random numbers between -1 and 1.
 pub fn random_vectors(count: usize, seed: u64) -> Vec<Vector> {
@@ -36,27 +30,13 @@ pub fn random_vectors(count: usize, seed: u64) -> Vec<Vector> {
     (0..count).map(|_| random(rng, 1.0)).collect()
 }
 
-fn blocks_for(vectors: &[Vector]) -> Result<usize> {
-    let count = vectors.len();
-    ensure!(
-        (1..=MOST_VECTORS).contains(&count),
-        "an index holds 1 to {MOST_VECTORS} vectors, not {count}"
-    );
-    Ok(count.div_ceil(PER_BLOCK))
-}
-
 /// Starts a runtime that holds `vectors`, each with its index as its id.
-pub fn start(builder: Builder, vectors: &[Vector]) -> Result<Runtime> {
-    // The 132 SMs of an H100 then hold 128 blocks and the one lane.
-    let builder = builder.grid_blocks(blocks_for(vectors)?).spare_sms(3);
-    let runtime = match builder.start(program()) {
-        Err(error) if error.kind() == ErrorKind::TooManyLanes => {
-            return Err(error).context(format!(
-                "each {PER_BLOCK} vectors take an SM, so lower --vectors"
-            ));
-        }
-        started => started?,
-    };
+pub fn start(builder: Builder, size: &Size, vectors: &[Vector]) -> Result<Runtime> {
+    size.check(vectors.len())?;
+    let runtime = builder
+        .grid_blocks(vectors.len().div_ceil(size.per_block))
+        .spare_sms(size::SPARE_SMS)
+        .start(size.variant.program())?;
     let rows: Vec<_> = (0..)
         .zip(vectors)
         .map(|(id, &vector)| Row { id, vector })
@@ -70,13 +50,23 @@ pub fn start(builder: Builder, vectors: &[Vector]) -> Result<Runtime> {
 }
 
 /// The baseline that launches `kernels/nearest.cu` for each query.
-pub fn launched(gpu: &Gpu, way: Way, vectors: &[Vector]) -> Result<Launched<{ 2 * NEIGHBOURS }>> {
-    let blocks = blocks_for(vectors)?;
-    let mut pieces = Vec::with_capacity(blocks * PER_BLOCK * DIMENSIONS / 4);
-    for block in vectors.chunks(PER_BLOCK) {
+pub fn launched(
+    gpu: &Gpu,
+    way: Way,
+    size: &Size,
+    vectors: &[Vector],
+) -> Result<Launched<{ 2 * NEIGHBOURS }>> {
+    // Its blocks wait for each other. They are no more than those of `size`, so each has an SM.
+    size.check(vectors.len())?;
+    let blocks = vectors.len().div_ceil(LAUNCHED_PER_BLOCK);
+    let mut pieces = Vec::with_capacity(blocks * LAUNCHED_PER_BLOCK * DIMENSIONS / 4);
+    for block in vectors.chunks(LAUNCHED_PER_BLOCK) {
         for piece in 0..DIMENSIONS / 4 {
             pieces.extend(block.iter().map(|vector| vector.as_chunks::<4>().0[piece]));
-            pieces.resize(pieces.len().next_multiple_of(PER_BLOCK), [f32::INFINITY; 4]);
+            pieces.resize(
+                pieces.len().next_multiple_of(LAUNCHED_PER_BLOCK),
+                [f32::INFINITY; 4],
+            );
         }
     }
     let (ptx, data) = (
@@ -84,5 +74,13 @@ pub fn launched(gpu: &Gpu, way: Way, vectors: &[Vector]) -> Result<Launched<{ 2 
         bytemuck::cast_slice(&pieces),
     );
     // SAFETY: that is the data and the shape that the kernel documents.
-    unsafe { Launched::new(gpu, way, ptx, data, [blocks as u32, PER_BLOCK as u32]) }
+    unsafe {
+        Launched::new(
+            gpu,
+            way,
+            ptx,
+            data,
+            [blocks as u32, LAUNCHED_PER_BLOCK as u32],
+        )
+    }
 }

@@ -4,9 +4,9 @@
 //! answer, and usually only about a dozen keys are within that bound. A warp counts the ones below
 //! each of those, which gives its place.
 
-use warpmail::Block;
+use warpmail::{Block, Handlers};
 
-use super::{Index, NEIGHBOURS};
+use super::NEIGHBOURS;
 
 const GROUPS: usize = 32;
 /// The threads of a warp and of a block. On the CPU one thread stands for all.
@@ -67,7 +67,7 @@ mod warp {
 /// No two calls of `body` race.
 #[inline(always)]
 pub unsafe fn stage<const EACH: usize>(
-    block: &mut Block<Index>,
+    block: &mut Block<impl Handlers>,
     most: usize,
     body: impl Fn(usize, usize),
 ) {
@@ -89,7 +89,7 @@ pub unsafe fn stage<const EACH: usize>(
 /// `work` is [`work_words`] of scratch, which nothing else uses. Calls of `place` do not race.
 #[inline(always)]
 pub unsafe fn smallest<const RUN: usize, const RUNS: usize>(
-    block: &mut Block<Index>,
+    block: &mut Block<impl Handlers>,
     keys: &[u64],
     work: *mut u64,
     place: impl Fn(usize, u64),

@@ -28,7 +28,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use warpmail::{Client, ErrorKind, Health, Operation, Payload, Runtime, Ticket};
 
-use crate::nearest::{DIMENSIONS, PER_BLOCK, Row, Search, Store, Vector};
+use crate::nearest::{DIMENSIONS, Row, Search, Size, Store, Vector};
 pub use connections::{HEADER_TIMEOUT, serve};
 use metrics::Replies;
 use problem::Problem;
@@ -44,16 +44,20 @@ struct Service {
     runtime: Arc<Runtime>,
     search: Client<Search>,
     store: Client<Store>,
+    /// The ids that the index has room for.
+    ids: usize,
     deadline: Duration,
     replies: Replies,
 }
 
-/// The routes, for a runtime from [`nearest::start`](crate::nearest::start). A request waits for
-/// the GPU for at most `deadline`, or for less if its body has a lower `deadline_ms`.
-pub fn router(runtime: Arc<Runtime>, deadline: Duration) -> warpmail::Result<Router> {
+/// The routes, for a runtime from [`nearest::start`](crate::nearest::start) with that `size`. A
+/// request waits for the GPU for at most `deadline`, or for less if its body has a lower
+/// `deadline_ms`.
+pub fn router(runtime: Arc<Runtime>, size: &Size, deadline: Duration) -> warpmail::Result<Router> {
     let service = Arc::new(Service {
         search: runtime.client()?,
         store: runtime.client()?,
+        ids: runtime.settings().grid_blocks() * size.per_block,
         runtime,
         deadline,
         replies: Replies::default(),
@@ -170,7 +174,7 @@ async fn store(
     Path(id): Path<String>,
     order: Order,
 ) -> Result<StatusCode, Problem> {
-    let ids = service.runtime.settings().grid_blocks() * PER_BLOCK;
+    let ids = service.ids;
     let Some(id) = id.parse().ok().filter(|&id: &u32| (id as usize) < ids) else {
         return Err(Problem::new(
             StatusCode::NOT_FOUND,

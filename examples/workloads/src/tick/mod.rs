@@ -7,24 +7,34 @@ mod reference;
 use std::array::from_fn;
 
 use anyhow::Result;
-use warpmail::{Builder, Program, Runtime};
+use warpmail::{Builder, DeviceInfo, Runtime};
 use warpmail_examples::cuda::Gpu;
 
 pub use cpu::OneCore;
-pub use handlers::{BLOCKS, INPUTS, Load, Lstm, SafeStep, Step, UNITS, WRONG_GRID};
-use handlers::{Gates, OWN, Weights};
+pub use handlers::in_shard::{Load, SafeStep, Step};
+pub use handlers::{BLOCKS, INPUTS, UNITS, WRONG_GRID};
+use handlers::{Gates, OWN, Weights, in_shard, in_state};
 pub use reference::Tape;
 
 use crate::launched::{Launched, Way};
 use crate::random;
+use crate::variant::{Variant, first_that_fits};
 
 /// The inputs of one step.
 pub type Tick = [f32; INPUTS];
 
-/// The model's program, from its committed PTX.
-pub fn program() -> Program {
-    // SAFETY: `cargo ptx` compiles that file from `handlers.rs`.
-    unsafe { Program::from_ptx::<Lstm>(include_str!("../../ptx/tick.ptx")) }
+/// The model's program with the weights in its shards, and with them in device memory.
+// SAFETY: `ptx.list` has those files compiled from those modules.
+pub static VARIANTS: [Variant; 2] = unsafe {
+    [
+        Variant::new::<in_shard::Lstm>(include_str!("../../ptx/tick.ptx")),
+        Variant::new::<in_state::Lstm>(include_str!("../../ptx/tick_in_state.ptx")),
+    ]
+};
+
+/// The first of [`VARIANTS`] that fits `gpu`, or the CPU backend if that is `None`.
+pub fn variant_for(gpu: Option<&DeviceInfo>) -> Result<Variant> {
+    first_that_fits(&VARIANTS, |variant| variant.shared_bytes, gpu)
 }
 
 /// Weights that are seeded random numbers. They predict nothing, and cost what trained ones do.
@@ -69,9 +79,9 @@ impl Model {
         self.0[unit / OWN].readout[unit % OWN]
     }
 
-    /// Starts a runtime with the model in its shards.
-    pub fn start(&self, builder: Builder) -> Result<Runtime> {
-        let runtime = builder.grid_blocks(BLOCKS).start(program())?;
+    /// Starts a runtime that holds the model.
+    pub fn start(&self, builder: Builder, variant: &Variant) -> Result<Runtime> {
+        let runtime = builder.grid_blocks(BLOCKS).start(variant.program())?;
         self.load(&runtime)?;
         Ok(runtime)
     }

@@ -1,8 +1,11 @@
 //! The step with a warp for each unit, and no barriers but the exchanges' own.
 
+use core::ops::Deref;
+
 use warpmail::{Block, Failure, Grid, Shared};
 
-use super::{Gates, INPUTS, Lstm, Memory, OWN, UNITS, check_grid};
+use super::super::{Gates, INPUTS, Memory, OWN, UNITS, check_grid};
+use super::{Lstm, State, weights};
 
 const ON_GPU: bool = cfg!(target_arch = "nvptx64");
 /// The threads of a warp and of a block. On the CPU one thread stands for all.
@@ -24,7 +27,7 @@ fn sigmoid(x: f32) -> f32 {
     y
 }
 #[cfg(not(target_arch = "nvptx64"))]
-use super::sigmoid;
+use super::super::sigmoid;
 
 /// `start` and the terms `0..count`, which is a multiple of 32, summed.
 ///
@@ -104,6 +107,7 @@ pub fn step(
     cx: &mut Grid<Lstm>,
     tick: &[f32; INPUTS],
     mut out: Shared<f32>,
+    state: impl Deref<Target = State> + Sync,
 ) -> Result<(), Failure> {
     check_grid(cx)?;
     // SAFETY: the gathers write all of both before anything is read.
@@ -113,12 +117,12 @@ pub fn step(
             cx.raw_scratch::<f32>(UNITS)?,
         )
     };
-    cx.gather(&mut outputs, |block, _, mut shard, mut part| {
+    cx.gather(&mut outputs, |block, rank, mut shard, mut part| {
         let (shard, part) = (shard.as_mut_ptr(), part.as_mut_ptr().cast::<[f32; 2]>());
         // SAFETY: a unit's memory and its element of the part belong to the thread that finishes
         // it, and a barrier follows.
         unsafe {
-            let (weights, recurrent) = (&(*shard).weights, &(*shard).recurrent);
+            let (weights, recurrent) = (weights(shard, &state, rank), &(*shard).recurrent);
             let input = |at: usize| {
                 if at < INPUTS {
                     tick[at]
@@ -141,9 +145,9 @@ pub fn step(
     // only the first warp of the replying block acts, and one thread of it writes the reply.
     unsafe {
         let (thread, _) = cx.raw_thread();
-        let replies = cx.raw_gather_last(&mut terms, |block, _, mut shard, mut part| {
+        let replies = cx.raw_gather_last(&mut terms, |block, rank, mut shard, mut part| {
             let (shard, part) = (shard.as_mut_ptr(), part.as_mut_ptr().cast::<f32>());
-            let weights = &(*shard).weights;
+            let weights = weights(shard, &state, rank);
             let input = |at: usize| {
                 if at < UNITS {
                     outputs[at][0]

@@ -11,10 +11,15 @@ use serde_json::{Value, json};
 use ureq::http::{Request, Response};
 use warpmail::Runtime;
 use warpmail_tests::{LONG, builder, deadline, eventually};
-use warpmail_workloads::nearest::{self, Answer, Neighbour, random_vectors};
+use warpmail_workloads::nearest::{self, Answer, Neighbour, Size, random_vectors};
 use warpmail_workloads::service::{MAX_BODY_BYTES, router, serve};
 
-use crate::program;
+use crate::{gpu, program};
+
+/// The size that the service chooses.
+fn size() -> Size {
+    Size::largest_for(gpu().as_ref()).unwrap()
+}
 
 /// The address of a server that this test has started.
 struct Server(String);
@@ -155,12 +160,12 @@ impl Drop for Process {
 /// The routes in this process, where a test can pause the runtime behind them.
 fn embedded(slots: usize, longest: Duration) -> (Arc<Runtime>, Server) {
     let runtime =
-        Arc::new(nearest::start(builder().slots(slots), &random_vectors(300, 1)).unwrap());
+        Arc::new(nearest::start(builder().slots(slots), &size(), &random_vectors(300, 1)).unwrap());
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     listener.set_nonblocking(true).unwrap();
     let (address, routes) = (
         listener.local_addr().unwrap(),
-        router(runtime.clone(), longest).unwrap(),
+        router(runtime.clone(), &size(), longest).unwrap(),
     );
     thread::spawn(|| {
         let executor = tokio::runtime::Builder::new_current_thread()
@@ -177,19 +182,22 @@ fn embedded(slots: usize, longest: Duration) -> (Arc<Runtime>, Server) {
 #[test]
 fn searches_and_replaces_and_counts() {
     let _deadline = deadline();
-    let (_process, server) = Process::start("--vectors 1000 --seed 4 --deadline-ms 20000");
-    let vectors = random_vectors(1000, 4);
+    let last = 4 * size().per_block - 1;
+    let count = last - 10;
+    let (_process, server) =
+        Process::start(&format!("--vectors {count} --seed 4 --deadline-ms 20000"));
+    let vectors = random_vectors(count, 4);
     thread::scope(|scope| {
         for query in random_vectors(8, 5) {
             let (server, answer) = (&server, Answer::new(&query, &vectors, &[]));
             scope.spawn(move || assert!(answer.agrees(&server.search(&query))));
         }
     });
-    server.expect(204, "PUT", "/vectors/1023", &body(&[2.0; 128]));
+    server.expect(204, "PUT", &format!("/vectors/{last}"), &body(&[2.0; 128]));
     assert_eq!(
         server.search(&[2.0; 128])[0],
         Neighbour {
-            id: 1023,
+            id: last as u32,
             distance: 0.0
         }
     );
@@ -248,11 +256,12 @@ fn bad_requests_are_explained_and_change_nothing() {
             );
         }
     }
-    for id in ["256", "-1", "x", "4294967296"] {
+    let ids = size().per_block;
+    for id in [&ids.to_string(), "-1", "x", "4294967296"] {
         assert!(
             server
                 .expect(404, "PUT", &format!("/vectors/{id}"), &good)
-                .contains("from 0 to 255")
+                .contains(&format!("from 0 to {}", ids - 1))
         );
     }
     server.expect(405, "GET", "/nearest", "");

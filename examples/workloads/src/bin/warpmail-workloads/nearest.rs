@@ -8,7 +8,7 @@ use anyhow::Result;
 use warpmail::{Client, Runtime};
 use warpmail_examples::{Case, Harness, Report, STOP_LIMIT, Timer, between, measure};
 use warpmail_workloads::nearest::{
-    self, Answer, MOST_VECTORS, Neighbours, OneCore, Row, Search, Store, Vector,
+    self, Answer, MOST_VECTORS, Neighbours, OneCore, Row, Search, Size, Store, Vector,
 };
 
 use crate::{Script, WAYS, add_ratios};
@@ -24,7 +24,8 @@ const WRITER_PAUSE: Duration = Duration::from_micros(20);
 #[command(next_help_heading = "Options of nearest")]
 pub struct Args {
     /// The vectors to search. Each size but the default has rows named like nearest-256/mailbox
-    #[arg(long, value_name = "N,N", value_delimiter = ',', default_values_t = [MOST_VECTORS])]
+    /// [default: 32768, or as many as the GPU holds]
+    #[arg(long, value_name = "N,N", value_delimiter = ',')]
     #[arg(value_parser = between(1, MOST_VECTORS as u64))]
     vectors: Vec<usize>,
 
@@ -94,8 +95,19 @@ fn keep_replacing(
 impl Args {
     pub fn run(&self, harness: &Harness, report: &mut Report, seed: u64) -> Result<()> {
         let queries = nearest::random_vectors(QUERIES, !seed);
-        for &count in &self.vectors {
-            let name = if count == MOST_VECTORS {
+        let size = Size::largest_for(harness.device())?;
+        let most = size.most_vectors();
+        if most < MOST_VECTORS {
+            let text = format!("this GPU holds {most} vectors, which the rows nearest/* search");
+            harness.announce(report, "index", &text)?;
+        }
+        let counts = if self.vectors.is_empty() {
+            &[most][..]
+        } else {
+            &self.vectors
+        };
+        for &count in counts {
+            let name = if count == most {
                 "nearest".to_owned()
             } else {
                 format!("nearest-{count}")
@@ -104,6 +116,7 @@ impl Args {
                 harness,
                 report,
                 &name,
+                &size,
                 &nearest::random_vectors(count, seed),
                 &queries,
             )?;
@@ -117,6 +130,7 @@ impl Args {
         harness: &Harness,
         report: &mut Report,
         name: &str,
+        size: &Size,
         vectors: &[Vector],
         queries: &[Vector],
     ) -> Result<()> {
@@ -138,7 +152,7 @@ impl Args {
         };
 
         let serve = |visit: &mut dyn FnMut(&Runtime) -> Result<()>| {
-            let runtime = nearest::start(harness.builder(), vectors)?;
+            let runtime = nearest::start(harness.builder(), size, vectors)?;
             visit(&runtime)?;
             Ok(runtime.shutdown(STOP_LIMIT)?)
         };
@@ -172,7 +186,7 @@ impl Args {
         ];
         cases.extend(WAYS.map(|(name, way)| {
             Case::baseline(&row(name), BYTES, harness, move |gpu| {
-                let mut kernel = nearest::launched(gpu, way, vectors)?;
+                let mut kernel = nearest::launched(gpu, way, size, vectors)?;
                 Ok(quiz.through(move |query| kernel.call(query).map(bytemuck::cast)))
             })
             .threads(1)

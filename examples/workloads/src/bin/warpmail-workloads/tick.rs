@@ -3,7 +3,7 @@
 use anyhow::Result;
 use warpmail::Operation;
 use warpmail_examples::{Case, Harness, Report, STOP_LIMIT, measure};
-use warpmail_workloads::tick::{Model, OneCore, SafeStep, Step, Tape, Tick};
+use warpmail_workloads::tick::{self, Model, OneCore, SafeStep, Step, Tape, Tick};
 
 use crate::{Script, WAYS, add_ratios};
 
@@ -26,7 +26,7 @@ where
     O: Operation<Input = Tick, Output = f32, Buffers = ()>,
 {
     Case::new(name, BYTES, move |timer| {
-        let runtime = model.start(harness.builder())?;
+        let runtime = model.start(harness.builder(), &tick::variant_for(harness.device())?)?;
         let step = runtime.client::<O>()?;
         timer.time(|| Ok(tape.through(|tick| Ok(step.call(tick)?))))?;
         Ok(runtime.shutdown(STOP_LIMIT)?)

@@ -10,6 +10,7 @@
 //! The ring is the only queue: a request that finds it full gets 503 at once, and one that is not
 //! answered by its deadline is cancelled and gets 504.
 
+mod connections;
 mod metrics;
 mod problem;
 
@@ -27,7 +28,8 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use warpmail::{Client, ErrorKind, Health, Operation, Payload, Runtime, Ticket};
 
-use crate::nearest::{DIMENSIONS, PER_BLOCK, Row, Search, Store, Vector};
+use crate::nearest::{DIMENSIONS, Row, Search, Size, Store, Vector};
+pub use connections::{HEADER_TIMEOUT, serve};
 use metrics::Replies;
 use problem::Problem;
 
@@ -42,16 +44,20 @@ struct Service {
     runtime: Arc<Runtime>,
     search: Client<Search>,
     store: Client<Store>,
+    /// The ids that the index has room for.
+    ids: usize,
     deadline: Duration,
     replies: Replies,
 }
 
-/// The routes, for a runtime from [`nearest::start`](crate::nearest::start). A request waits for
-/// the GPU for at most `deadline`, or for less if its body has a lower `deadline_ms`.
-pub fn router(runtime: Arc<Runtime>, deadline: Duration) -> warpmail::Result<Router> {
+/// The routes, for a runtime from [`nearest::start`](crate::nearest::start) with that `size`. A
+/// request waits for the GPU for at most `deadline`, or for less if its body has a lower
+/// `deadline_ms`.
+pub fn router(runtime: Arc<Runtime>, size: &Size, deadline: Duration) -> warpmail::Result<Router> {
     let service = Arc::new(Service {
         search: runtime.client()?,
         store: runtime.client()?,
+        ids: runtime.settings().grid_blocks() * size.per_block,
         runtime,
         deadline,
         replies: Replies::default(),
@@ -70,7 +76,7 @@ pub fn router(runtime: Arc<Runtime>, deadline: Duration) -> warpmail::Result<Rou
 #[serde(deny_unknown_fields)]
 struct Body {
     vector: Vec<f64>,
-    deadline_ms: Option<u64>,
+    deadline_ms: Option<f64>,
 }
 
 /// A body that has been checked.
@@ -99,7 +105,9 @@ impl FromRequest<Arc<Service>> for Order {
                 status => Problem::new(status, error.body_text()),
             })?;
         let bad = |message: String| Problem::new(StatusCode::BAD_REQUEST, message);
-        let body: Body = serde_json::from_slice(&bytes).map_err(|error| {
+        // This also takes off a byte-order mark.
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let body: Body = serde_json::from_str(&text).map_err(|error| {
             bad(format!(
                 r#"expected {{"vector": [{DIMENSIONS} numbers]}}: {error}"#
             ))
@@ -119,12 +127,13 @@ impl FromRequest<Arc<Service>> for Order {
                 numbers[at]
             )));
         }
-        if body.deadline_ms == Some(0) {
-            return Err(bad("deadline_ms is 0, and must be at least 1".to_owned()));
+        let millis = body.deadline_ms.unwrap_or(f64::INFINITY);
+        if millis < 1.0 {
+            return Err(bad(format!(
+                "deadline_ms is {millis}, and must be at least 1"
+            )));
         }
-        let wanted = body
-            .deadline_ms
-            .map_or(Duration::MAX, Duration::from_millis);
+        let wanted = Duration::try_from_secs_f64(millis / 1e3).unwrap_or(Duration::MAX);
         Ok(Self {
             vector: numbers.map(|number| number as f32),
             deadline: wanted.min(service.deadline),
@@ -165,7 +174,7 @@ async fn store(
     Path(id): Path<String>,
     order: Order,
 ) -> Result<StatusCode, Problem> {
-    let ids = service.runtime.settings().grid_blocks() * PER_BLOCK;
+    let ids = service.ids;
     let Some(id) = id.parse().ok().filter(|&id: &u32| (id as usize) < ids) else {
         return Err(Problem::new(
             StatusCode::NOT_FOUND,

@@ -28,7 +28,7 @@ arities!(A B C D E G H I J K);
 /// Applies to any other.
 pub trait OtherHandler {
     /// Does nothing, with a warning.
-    #[deprecated = "a handler is an `unsafe fn`, but any client can call it with any input: make it a safe `fn`, with an `unsafe` block inside"]
+    #[deprecated = "a handler is an `unsafe` or `extern` function, but any client can call it with any input: make it a plain `fn`, with an `unsafe` block inside"]
     #[inline(always)]
     fn handler_is_safe(&self) {}
 }

@@ -167,7 +167,7 @@ pub struct Desk {
     pub quitting: AtomicU32,
     /// The pollers are to exit.
     pub leaving: AtomicU32,
-    /// A bit for each warp in which a handler has panicked.
+    /// A handler has panicked.
     pub panicked: AtomicU32,
     /// The round of the roll call that this lane last checked in to, plus one.
     pub checked_in: Var<u32>,

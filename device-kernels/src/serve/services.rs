@@ -81,20 +81,13 @@ pub fn sync_finds_panic(desk: &Desk) -> bool {
     meet(desk, false)
 }
 
-/// The bit of this thread's warp in [`Desk::panicked`].
-#[inline(always)]
-fn warp_bit() -> u32 {
-    1 << (crew::thread() / 32)
-}
-
-/// The vote tells the other warps of a panic. The panicking thread's own warp comes from two
-/// places and can lose the vote's result, so it looks for its bit as well.
+/// The vote tells the other warps of a panic. The panicking thread's own warp comes from two places
+/// and can lose the vote's result, so it reads the flag, which takes no time beside the barrier.
 #[inline(always)]
 fn meet(desk: &Desk, panicking: bool) -> bool {
-    let found = crew::any(panicking) | (desk.panicked.load(Relaxed) & warp_bit() != 0);
-    // Nobody in the warp may run on and panic before all have looked.
     warp::sync();
-    found
+    let flag = desk.panicked.load(Relaxed);
+    crew::any(panicking) | (platform::opaque(flag) != 0)
 }
 
 #[inline(always)]
@@ -246,7 +239,7 @@ pub unsafe fn panic(desk: &Desk, file: *const u8, len: u32, line: u32) {
         platform::exit();
     }
     let kept = (len as usize).min(BATCH_BYTES);
-    let first = desk.panicked.fetch_or(warp_bit(), Relaxed) == 0;
+    let first = desk.panicked.swap(1, Relaxed) == 0;
     // SAFETY: the handler passes `len` readable bytes. In a batch each thread has its own entry;
     // otherwise only the first thread to panic writes the site.
     unsafe {

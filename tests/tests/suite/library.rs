@@ -139,6 +139,13 @@ fn recursion_past_the_stack_is_a_panic_until_the_setting_is_raised() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
+fn reserved_sms_have_the_whole_stack_too() {
+    let _deadline = deadline_after(PATIENCE);
+    assert!(deepest::<Recurse>(&start(builder().reserve_sms(true))) > 20);
+}
+
+#[test]
 fn a_stack_past_cuda_s_limit_is_refused() {
     let result = builder()
         .stack_bytes(Some(1 << 20))

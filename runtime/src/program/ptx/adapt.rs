@@ -53,8 +53,11 @@ pub fn declare_services(program: &mut Module<'_>, serve: &Module<'_>) -> Result<
 /// Lets the program see a block of only the threads that run handlers. The block's other half
 /// polls, and would never arrive at a barrier such as `__syncthreads`.
 pub fn confine_to_workers(program: &mut Module<'_>) {
-    program.rename("%ntid.y", "1");
-    program.statements_mut().for_each(confine_barrier);
+    for statement in program.statements_mut() {
+        let heights = statement.0.iter_mut().filter(|token| token.is("%ntid.y"));
+        heights.for_each(|token| token.text = "1".into());
+        confine_barrier(statement);
+    }
 }
 
 fn confine_barrier(statement: &mut Statement<'_>) {

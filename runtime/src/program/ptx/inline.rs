@@ -61,22 +61,27 @@ fn through_registers<'a>(
         let texts: Vec<_> = place.iter().map(|token| &*token.text).collect();
         texts == ["[", name, "]"] || texts == ["[", name, "+", "0", "]"]
     };
-    let text = |tokens: &[Token<'_>]| tokens.iter().map(|t| &*t.text).collect::<String>();
+    // Only a register or a number, so that it reads the same when it is put into new text.
+    let text = |tokens: &[Token<'_>]| {
+        let plain =
+            |t: &Token<'_>| t.is("-") || t.is_name() || t.text.starts_with(char::is_numeric);
+        (tokens.iter().map(|t| plain(t).then_some(&*t.text))).collect::<Option<String>>()
+    };
     let (access, kind) = statement.opcode().rsplit_once('.')?;
     let bits = kind.strip_prefix(['b', 'u'])?;
     // Like a load and a store, `cvt` takes a register that is wider than its type.
     let code = match (access, bits, &statement.operands()[..]) {
         ("ld.param", "32", [to, from]) if whole(from) => {
-            format!("cvt.u32.u64 {}, {register};", text(to))
+            format!("cvt.u32.u64 {}, {register};", text(to)?)
         }
         ("ld.param", "64", [to, from]) if whole(from) => {
-            format!("mov.b64 {}, {register};", text(to))
+            format!("mov.b64 {}, {register};", text(to)?)
         }
         ("st.param", "32", [to, [from]]) if whole(to) && from.is_name() => {
             format!("cvt.u64.u32 {register}, {};", from.text)
         }
         ("st.param", "32" | "64", [to, from]) if whole(to) => {
-            format!("mov.b64 {register}, {};", text(from))
+            format!("mov.b64 {register}, {};", text(from)?)
         }
         _ => return None,
     };

@@ -131,7 +131,9 @@ impl<'a> Parser<'a> {
         let tokens = if first.is("{") || first.is("}") {
             vec![first]
         } else if LINE_DIRECTIVES.contains(&&*first.text) {
-            let follows = |next: &Token<'_>| next.line == line && !next.text.starts_with('.');
+            let follows = |next: &Token<'_>| {
+                next.line == line && (!next.text.starts_with('.') || next.is(".debug_str"))
+            };
             let rest = std::iter::from_fn(|| self.0.next_if(follows));
             [first].into_iter().chain(rest).collect()
         } else if let Some(colon) = self.0.next_if(|next| next.is(":")) {

@@ -54,16 +54,17 @@ impl Stack {
     }
 }
 
-/// Where the statements that pass the arguments of the call `at` begin. Nothing may come between.
+/// Where the call `at` begins: at the first of the parameters that are declared for it, since no
+/// other call may come between it and the stores to those.
 fn start_of_call(body: &[Statement<'_>], at: usize) -> usize {
-    let leads_up = |place: &usize| {
+    let is_straight = |place: &usize| {
         let line = &body[*place];
-        ["st.param", ".param", ".callprototype", ".loc"]
-            .iter()
-            .any(|opcode| line.is_a(opcode))
-            || line.label().is_some() && body[place + 1].is_a(".callprototype")
+        let is_target = line.label().is_some() && !body[place + 1].is_a(".callprototype");
+        !(is_target || line.is("{") || line.is("}") || line.is_a("call") || line.is_a("bra"))
     };
-    (1..at).rev().take_while(leads_up).last().unwrap_or(at)
+    let passes = |place: &usize| body[*place].is_a(".param") || body[*place].is_a("st.param");
+    let before = (1..at).rev().take_while(is_straight);
+    before.filter(passes).last().unwrap_or(at)
 }
 
 impl Guards {

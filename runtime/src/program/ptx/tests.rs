@@ -102,6 +102,7 @@ fn a_body_that_is_not_understood_stays_a_call() {
         "ld.param.u8 %rs1, [op+1];",
         "mov.b64 %rd1, input;",
         "alloca.u64 %rd1, 16;",
+        "ld.param.b32 / *, [op];",
     ] {
         let joined = join(&program("", code), HOPPER).unwrap();
         let kernel = body(&joined, "warpmail_serve");
@@ -216,10 +217,18 @@ fn a_file_as_windows_saves_it_gives_the_same_module() {
 }
 
 #[test]
+fn a_function_with_a_register_s_name_is_left_to_the_compiler() {
+    let joined = join(&program(".func %ntid.y () { ret; }", ""), HOPPER).unwrap();
+    assert_eq!(body(&joined, "%ntid.y"), "{ ret ; }");
+}
+
+#[test]
 fn debugging_information_is_kept() {
     let items = ".file 1 \"a;b.cu\"\n.section .debug_str {\n$L__name:\n.b8 97,0\n}";
     let code = ".loc 1 2 3, function_name $L__name, inlined_at 1 4 5\nbar.sync 0;";
     let joined = spaced(&join(&program(items, code), HOPPER).unwrap().text);
+    let by_offset = code.replace("$L__name", ".debug_str+16");
+    assert!(handler(items, &by_offset).contains("barrier.sync 0 , 256"));
     assert!(joined.contains(&spaced(items)) && joined.contains("4 5 barrier.sync 0 , 256"));
 }
 
@@ -279,7 +288,7 @@ fn a_pointer_can_lead_to_any_function_of_its_type_whose_address_is_taken() {
         .func wide (.param .b64 x) { ret; }
         .func hidden (.param .b32 x) { ret; }
         .global .u64 table[2] = {small, wide};
-        .func a () { { .param .b32 x; st.param.b32 [x], 1;
+        .func a () { { .param .b32 x; st.param.b32 [x], 1; mov.b64 %rd, 0;
             type: .callprototype () _ (.param .b32 _); call %rd, (x), type; } ret; }";
     let frames = [
         ("a", 10),

@@ -129,6 +129,8 @@ pub struct Keeper {
     launch: Launch,
     /// The latest lease told to leave.
     retired: u32,
+    /// The latest lease after which the GPU was left empty.
+    last_to_leave: u32,
     parked: bool,
     /// The count of requests when it last changed, when that was, and when it was last read.
     quiet: (u64, Instant, Instant),
@@ -149,6 +151,7 @@ impl Keeper {
             desk,
             launch,
             retired: launch.lease,
+            last_to_leave: launch.lease,
             parked: false,
             quiet,
         }
@@ -202,6 +205,7 @@ impl Keeper {
         if !self.engine.idle()? {
             return Ok(Some(SHORT_TICK));
         }
+        self.last_to_leave = self.launch.lease;
         self.engine
             .sms()
             .into_iter()
@@ -219,17 +223,14 @@ impl Keeper {
         Ok(None)
     }
 
-    /// Whether the first lease has reached every lane.
-    fn arrived(mailbox: &Mailbox) -> bool {
-        let before = mailbox.settings.first_lease.wrapping_sub(1);
-        (mailbox.lanes.iter()).all(|lane| lane.residence().lease != before)
-    }
-
     /// Whether the other runtimes of the process leave room for this one's leases.
     fn hold_sms(&mut self) -> bool {
-        let mailbox = &self.mailbox;
-        let needed = || !Self::arrived(mailbox) || !mailbox.lanes.iter().all(Lane::drained);
-        self.engine.sms().is_none_or(|sms| sms.hold(needed))
+        let (mailbox, arrived) = (
+            &self.mailbox,
+            self.mailbox.reached_since(self.last_to_leave),
+        );
+        let needed = || !mailbox.started() || !mailbox.lanes.iter().all(Lane::drained);
+        (self.engine.sms()).is_none_or(|sms| sms.hold(arrived, needed))
     }
 
     fn serve(&mut self) -> Result<Option<Duration>> {
@@ -286,7 +287,7 @@ impl Keeper {
                 *since = now;
             }
             // The first lease must arrive, or start-up would never see the kernel.
-            if now - *since < quiet_time || !Self::arrived(&self.mailbox) {
+            if now - *since < quiet_time || !self.mailbox.started() {
                 return;
             }
             self.parked = lanes.iter().all(Lane::park);

@@ -134,14 +134,8 @@ impl Runtime {
     }
 
     fn await_first_lease(&self, limit: Option<Instant>) -> Result<()> {
-        let (mailbox, before) = (&self.mailbox, self.settings().first_lease.wrapping_sub(1));
-        let ready = poll_until(limit, || {
-            mailbox.stopping()
-                || mailbox
-                    .lanes
-                    .iter()
-                    .all(|lane| lane.residence().lease != before)
-        });
+        let mailbox = &self.mailbox;
+        let ready = poll_until(limit, || mailbox.stopping() || mailbox.started());
         match mailbox.failure() {
             Some(error) => Err(error.clone()),
             None if ready => Ok(()),

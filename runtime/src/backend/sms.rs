@@ -34,6 +34,12 @@ struct User {
     holding_since: Option<Instant>,
 }
 
+impl User {
+    fn holds(&self) -> bool {
+        self.holding_since.is_some()
+    }
+}
+
 /// One runtime's use of its GPU's SMs.
 pub struct SmShare {
     user: User,
@@ -44,8 +50,7 @@ pub struct SmShare {
 /// The SMs that the process's runtimes hold on GPU `device`.
 pub fn sms_in_use(device: usize) -> usize {
     let users = users();
-    let holders =
-        (users.iter()).filter(|user| user.device == device && user.holding_since.is_some());
+    let holders = (users.iter()).filter(|user| user.device == device && user.holds());
     holders.map(|user| user.blocks).sum()
 }
 
@@ -68,7 +73,11 @@ impl SmShare {
             sm_count,
             warned,
         };
-        let fits = share.fits_beside(users().iter().filter(|other| other.dedicated));
+        let fits = share.fits_beside(
+            users()
+                .iter()
+                .filter(|other| other.dedicated && other.holds()),
+        );
         if fits {
             return Ok(share);
         }
@@ -84,11 +93,10 @@ impl SmShare {
         self.user.reserved = Some(sms);
     }
 
-    /// Whether this runtime fits beside those of `others` that hold SMs of its GPU.
+    /// Whether this runtime fits on its GPU beside `others`.
     fn fits_beside<'a>(&'a self, others: impl Iterator<Item = &'a User> + Clone) -> bool {
-        let holds =
-            |other: &&User| other.device == self.user.device && other.holding_since.is_some();
-        let all = others.filter(holds).chain([&self.user]);
+        let is_near = |other: &&User| other.device == self.user.device && other.id != self.user.id;
+        let all = others.filter(is_near).chain([&self.user]);
         let blocks: usize = all.clone().map(|user| user.blocks).sum();
         let spare = all.clone().map(|user| user.spare).max().unwrap_or(0);
         let reserved = all.filter_map(|user| Some((user.blocks, user.reserved?)));
@@ -98,17 +106,31 @@ impl SmShare {
         blocks + spare <= self.sm_count && confined <= room
     }
 
+    /// Whether the first runtime that waits fits beside this one and all smaller holders. Only the
+    /// largest then make way, and a stuck one among those stops nobody but the runtime that waits.
+    fn leaves_room(&self, users: &[User]) -> bool {
+        let size = |user: &User| (user.blocks, user.id);
+        let first = (users.iter()).find(|user| user.device == self.user.device && !user.holds());
+        let smaller = (users.iter()).filter(|user| user.holds() && size(user) < size(&self.user));
+        first.is_none_or(|first| {
+            first.id == self.user.id || self.fits_beside(smaller.chain([first]))
+        })
+    }
+
     /// Whether the runtime may launch. If not, it must leave the GPU and then [`Self::release`].
-    /// Only one that is `needed` queues for SMs, so an idle one takes no turns.
-    pub fn hold(&mut self, needed: impl FnOnce() -> bool) -> bool {
+    /// Its turn counts from when a lease has `arrived`. Only a runtime that is `needed` queues for
+    /// SMs, so an idle one takes no turns.
+    pub fn hold(&mut self, arrived: bool, needed: impl FnOnce() -> bool) -> bool {
         let (mut users, User { id, device, .. }) = (users(), self.user);
         let place = users.iter().position(|user| user.id == id);
-        let waits = |user: &User| user.device == device && user.holding_since.is_none();
-        if let Some(since) = place.and_then(|place| users[place].holding_since) {
-            return !users.iter().any(waits) || since.elapsed() < TURN;
+        if let Some(since) = place.and_then(|place| users[place].holding_since.as_mut()) {
+            if !arrived {
+                *since = Instant::now();
+            }
+            return since.elapsed() < TURN || self.leaves_room(&users);
         }
-        let first = !users[..place.unwrap_or(users.len())].iter().any(waits);
-        let holds = first && self.fits_beside(users.iter());
+        let holders = users.iter().filter(|user| user.holds());
+        let holds = self.fits_beside(holders) && self.leaves_room(&users);
         let user = User {
             holding_since: holds.then(Instant::now),
             ..self.user
@@ -132,12 +154,59 @@ impl SmShare {
 
     /// Gives back the SMs, if it holds them. A runtime that is `resting` also leaves the queue.
     pub fn release(&mut self, resting: bool) {
-        users().retain(|user| user.id != self.user.id || !resting && user.holding_since.is_none());
+        users().retain(|user| user.id != self.user.id || !resting && !user.holds());
     }
 }
 
 impl Drop for SmShare {
     fn drop(&mut self) {
         self.release(true);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each test has a GPU of its own, with 132 SMs.
+    fn share(device: usize, id: u64, blocks: usize) -> SmShare {
+        let user = User {
+            id: 10 * device as u64 + id,
+            device,
+            blocks,
+            spare: 4,
+            reserved: None,
+            dedicated: false,
+            holding_since: None,
+        };
+        let (sm_count, warned) = (132, false);
+        SmShare {
+            user,
+            sm_count,
+            warned,
+        }
+    }
+
+    #[test]
+    fn a_turn_lasts_until_its_lease_has_arrived_and_then_passes_on() {
+        let (mut first, mut second) = (share(100, 0, 100), share(100, 1, 100));
+        assert!(first.hold(false, || true) && !second.hold(false, || true));
+        std::thread::sleep(TURN);
+        assert!(first.hold(false, || true));
+        std::thread::sleep(TURN);
+        assert!(!first.hold(true, || true));
+        first.release(false);
+        assert!(!first.hold(false, || true) && second.hold(false, || true));
+    }
+
+    #[test]
+    fn a_small_runtime_serves_on_beside_a_large_one_that_does_not_make_way() {
+        let [mut stuck, mut small, mut waiting, mut late] =
+            [(0, 100), (1, 1), (2, 100), (3, 1)].map(|(id, blocks)| share(101, id, blocks));
+        assert!(stuck.hold(true, || true) && small.hold(true, || true));
+        assert!(!waiting.hold(false, || true));
+        std::thread::sleep(TURN);
+        assert!(small.hold(true, || true) && late.hold(false, || true));
+        assert!(!stuck.hold(true, || true));
     }
 }

@@ -158,6 +158,16 @@ impl Mailbox {
             && *self.activity.lock() == Health::Parked
     }
 
+    /// Whether a lease after `lease` has reached every lane.
+    pub fn reached_since(&self, lease: u32) -> bool {
+        (self.lanes.iter()).all(|lane| lane.residence().lease != lease)
+    }
+
+    /// Whether the first lease has reached every lane.
+    pub fn started(&self) -> bool {
+        self.reached_since(self.settings.first_lease.wrapping_sub(1))
+    }
+
     /// Whether every lane has ended.
     pub fn ended(&self) -> bool {
         self.lanes.iter().all(|lane| lane.end().is_some())

@@ -76,7 +76,7 @@ pub struct Job {
     steps: Steps,
     flight: Option<Flight>,
     reply: Vec<u8>,
-    /// The courier's count of turns when this job last had one.
+    /// The courier's count of turns when this job came, or last had one.
     turn: u64,
 }
 
@@ -122,7 +122,9 @@ impl Dispatch {
             news: false,
         };
         loop {
+            let known = jobs.len();
             courier.news = self.collect(&mut jobs);
+            (jobs[known..].iter_mut()).for_each(|job: &mut Job| job.turn = courier.turns);
             if let Some(context) = self
                 .mailbox
                 .context

@@ -92,6 +92,30 @@ fn long_chains_let_a_short_one_pass_and_stop_when_they_are_cancelled() {
 }
 
 #[test]
+fn a_chain_of_many_steps_gets_past_a_stream_of_lone_copies() {
+    const LEN: usize = 1 << 20;
+    let (_deadline, runtime) = (deadline(), runtime());
+    let pair = || {
+        (
+            runtime.mapped_buffer::<u32>(LEN).unwrap(),
+            runtime.device_buffer(LEN).unwrap(),
+        )
+    };
+    let copy = |(from, to)| runtime.copy(from, to).unwrap();
+    let mut copies = std::collections::VecDeque::from([(); 16].map(|()| copy(pair())));
+    let chain = runtime.chain(pair(), |chain, (from, to)| {
+        (0..50).fold(chain, |chain, _| chain.copy(from, to))
+    });
+    let (mut chain, mut passed) = (chain.unwrap(), 0);
+    while chain.try_wait().map(Result::unwrap).is_none() {
+        let ((), buffers) = copies.pop_front().unwrap().wait().unwrap();
+        copies.push_back(copy(buffers));
+        passed += 1;
+        assert!(passed < 1000);
+    }
+}
+
+#[test]
 fn a_kill_stops_a_long_chain_and_gives_its_buffers_back() {
     let (_deadline, runtime) = (deadline(), runtime());
     let long = long_chain(&runtime);

@@ -9,8 +9,8 @@ mod child;
 mod guard;
 mod traffic;
 
-use std::env;
 use std::time::Duration;
+use std::{env, fs};
 
 pub use child::{Rerun, in_child};
 pub use fastrand::Rng;
@@ -41,6 +41,14 @@ pub fn on_gpu() -> bool {
 /// The default settings, on the backend under test.
 pub fn builder() -> Builder {
     Runtime::builder().backend(backend())
+}
+
+/// The PTX of a test program, which `cargo ptx` writes. Without that file it is a note that a start
+/// on a GPU reports, and that the CPU backend ignores.
+pub fn ptx(name: &str) -> &'static str {
+    let missing =
+        |_| format!("// warpmail: unavailable: run `cargo ptx` to make tests/ptx/{name}.ptx");
+    (fs::read_to_string(format!("ptx/{name}.ptx")).unwrap_or_else(missing)).leak()
 }
 
 /// The seed of this run. It is printed, so a failed test shows it.

@@ -35,13 +35,13 @@ fn alone(builder: Builder, test: impl FnOnce(&Both)) {
     }
     let _deadline = deadline();
     let context = cust::quick_init().unwrap();
-    let module = Module::from_ptx(include_str!("../ptx/foreign.ptx"), &[]).unwrap();
+    let module = Module::from_ptx(warpmail_tests::ptx("foreign"), &[]).unwrap();
     // A kernel is loaded when it is first looked up, and that waits for the others.
     ["fill", "copy", "linger"]
         .iter()
         .for_each(|name| _ = module.get_function(name).unwrap());
     // SAFETY: `cargo ptx` builds that file from this program.
-    let program = unsafe { Program::from_ptx::<Data>(include_str!("../ptx/buffers.ptx")) };
+    let program = unsafe { Program::from_ptx::<Data>(warpmail_tests::ptx("buffers")) };
     let (stream, runtime) = (stream(), builder.start(program).unwrap());
     test(&Both {
         runtime,

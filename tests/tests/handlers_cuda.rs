@@ -27,7 +27,7 @@ impl Language {
     fn rust() -> Self {
         let (source, ptx) = (
             include_str!("../programs/twin.rs"),
-            include_str!("../ptx/twin_rust.ptx"),
+            warpmail_tests::ptx("twin_rust"),
         );
         Self {
             builder: warpmail_tests::builder(),
@@ -40,7 +40,7 @@ impl Language {
     fn cuda() -> Self {
         let (source, ptx) = (
             include_str!("../programs/twin.cu"),
-            include_str!("../ptx/twin_cuda.ptx"),
+            warpmail_tests::ptx("twin_cuda"),
         );
         Self {
             builder: Runtime::builder().backend(Backend::Cuda),

@@ -59,7 +59,7 @@ where
     T: Message + Into<f64>,
 {
     // SAFETY: the file is compiled from `math.rs`, which is safe Rust.
-    let program = unsafe { Program::from_ptx::<Math>(include_str!("../ptx/math.ptx")) };
+    let program = unsafe { Program::from_ptx::<Math>(warpmail_tests::ptx("math")) };
     let runtime = warpmail_tests::builder().start(program).unwrap();
     let client = runtime.client::<O>().unwrap();
     let arguments = arguments();

@@ -6,9 +6,7 @@ mod twin;
 use std::time::Duration;
 
 use warpmail::{Backend, Builder, Error, ErrorKind, Handlers, Operation, Program, Runtime};
-
-const TWIN_RUST: &str = include_str!("../ptx/twin_rust.ptx");
-const TWIN_CUDA: &str = include_str!("../ptx/twin_cuda.ptx");
+use warpmail_tests::ptx;
 
 fn gpu() -> Builder {
     Runtime::builder().backend(Backend::Cuda)
@@ -46,15 +44,15 @@ macro_rules! mismatches {
 
             #[test]
             fn is_caught_by_client() {
-                let runtime = start::<twin::Twin>(warpmail_tests::builder(), TWIN_RUST).unwrap();
+                let runtime = start::<twin::Twin>(warpmail_tests::builder(), ptx("twin_rust")).unwrap();
                 assert_refused(runtime.client::<$op>(), ErrorKind::$kind, &$mentions);
             }
 
             #[test]
             #[ignore = "needs a GPU"]
             fn is_caught_by_start() {
-                for ptx in [TWIN_RUST, TWIN_CUDA] {
-                    assert_refused(start::<Host>(gpu(), ptx), ErrorKind::$kind, &$mentions);
+                for text in [ptx("twin_rust"), ptx("twin_cuda")] {
+                    assert_refused(start::<Host>(gpu(), text), ErrorKind::$kind, &$mentions);
                 }
             }
         }
@@ -81,9 +79,9 @@ fn another_state_is_refused() {
         struct Host { state: u64, params: f32, event: twin::Progress, shard: u32, }
         thread Scale(f32) -> f32;
     }
-    for ptx in [TWIN_RUST, TWIN_CUDA] {
+    for text in [ptx("twin_rust"), ptx("twin_cuda")] {
         assert_refused(
-            start::<Host>(gpu(), ptx),
+            start::<Host>(gpu(), text),
             ErrorKind::LayoutMismatch,
             &["`state` is u64"],
         );
@@ -107,16 +105,16 @@ fn an_operation_without_a_rust_handler_fails_on_the_cpu_at_once() {
 #[test]
 #[ignore = "needs a GPU"]
 fn malformed_ptx_is_refused_with_the_compilers_log() {
-    for text in ["", "fn main() {}", &TWIN_RUST[..200]] {
+    for text in ["", "fn main() {}", &ptx("twin_rust")[..200]] {
         assert_refused(
             start::<twin::Twin>(gpu(), text),
             ErrorKind::InvalidProgram,
             &["warpmail-build"],
         );
     }
-    for ptx in [TWIN_RUST, TWIN_CUDA] {
-        let line = 1 + ptx.lines().position(|line| line == "\tret;").unwrap();
-        let broken = ptx.replacen("\n\tret;", "\n\tfrobnicate;", 1);
+    for text in [ptx("twin_rust"), ptx("twin_cuda")] {
+        let line = 1 + text.lines().position(|line| line == "\tret;").unwrap();
+        let broken = text.replacen("\n\tret;", "\n\tfrobnicate;", 1);
         let mentions = ["frobnicate", &format!("line {line};")];
         assert_refused(
             start::<twin::Twin>(gpu(), &broken),
@@ -125,14 +123,14 @@ fn malformed_ptx_is_refused_with_the_compilers_log() {
         );
     }
     // None of that has harmed CUDA.
-    start::<twin::Twin>(gpu(), TWIN_RUST).unwrap();
+    start::<twin::Twin>(gpu(), ptx("twin_rust")).unwrap();
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn ptx_of_another_warpmail_is_told_to_rebuild() {
-    for ptx in [TWIN_RUST, TWIN_CUDA] {
-        let other = ptx.replace("warpmail_v1_", "warpmail_v77_");
+    for text in [ptx("twin_rust"), ptx("twin_cuda")] {
+        let other = text.replace("warpmail_v1_", "warpmail_v77_");
         assert_refused(
             start::<twin::Twin>(gpu(), &other),
             ErrorKind::Rebuild,
@@ -144,8 +142,8 @@ fn ptx_of_another_warpmail_is_told_to_rebuild() {
 #[test]
 #[ignore = "needs a GPU"]
 fn ptx_of_a_newer_nvcc_runs_unless_it_uses_what_the_driver_lacks() {
-    let newer = TWIN_CUDA.replace(".version 8.4", ".version 99.0");
-    assert_ne!(newer, TWIN_CUDA);
+    let newer = ptx("twin_cuda").replace(".version 8.4", ".version 99.0");
+    assert_ne!(newer, ptx("twin_cuda"));
     let runtime = start::<twin::Twin>(gpu(), &newer).unwrap();
     let reverse = runtime.client::<twin::Reverse>().unwrap();
     assert_eq!(reverse.call(&[1, 2]).unwrap(), [2, 1]);
@@ -159,7 +157,7 @@ fn ptx_of_a_newer_nvcc_runs_unless_it_uses_what_the_driver_lacks() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_cuda_handler_can_have_much_static_shared_memory() {
-    let runtime = start::<Faulty>(gpu(), include_str!("../ptx/static_shared.ptx")).unwrap();
+    let runtime = start::<Faulty>(gpu(), ptx("static_shared")).unwrap();
     assert_eq!(
         runtime.client::<Work>().unwrap().call(&7).unwrap(),
         7 + 2999
@@ -169,11 +167,11 @@ fn a_cuda_handler_can_have_much_static_shared_memory() {
 #[test]
 #[ignore = "needs a GPU"]
 fn names_and_returns_that_resemble_the_serve_loop_s_are_left_alone() {
-    let runtime = start::<Faulty>(gpu(), include_str!("../ptx/lookalike.ptx")).unwrap();
+    let runtime = start::<Faulty>(gpu(), ptx("lookalike")).unwrap();
     let work = runtime.client::<Work>().unwrap();
     (0..100).for_each(|number| assert_eq!(work.call(&number).unwrap(), number + 1));
     drop(runtime);
-    let uniform = TWIN_RUST.replace("\n\tret;", "\n\tret.uni;");
+    let uniform = ptx("twin_rust").replace("\n\tret;", "\n\tret.uni;");
     let runtime = start::<twin::Twin>(gpu(), &uniform).unwrap();
     let reverse = runtime.client::<twin::Reverse>().unwrap();
     (0..100).for_each(|_| assert_eq!(reverse.call(&[1, 2]).unwrap(), [2, 1]));
@@ -238,14 +236,14 @@ const UNAVAILABLE: &str = "// warpmail: unavailable: run `rustup component add r
 #[test]
 #[ignore = "needs a GPU"]
 fn a_duplicate_operation_is_refused() {
-    let outcome = start::<Faulty>(gpu(), include_str!("../ptx/faulty_duplicate.ptx"));
+    let outcome = start::<Faulty>(gpu(), ptx("faulty_duplicate"));
     assert_refused(outcome, ErrorKind::InvalidProgram, &["`Work`", "rename"]);
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn too_much_shared_memory_is_refused_with_the_bytes_needed() {
-    let outcome = start::<Faulty>(gpu(), include_str!("../ptx/faulty_scratch.ptx"));
+    let outcome = start::<Faulty>(gpu(), ptx("faulty_scratch"));
     assert_refused(
         outcome,
         ErrorKind::InvalidProgram,
@@ -256,7 +254,7 @@ fn too_much_shared_memory_is_refused_with_the_bytes_needed() {
 #[test]
 #[ignore = "needs a GPU"]
 fn too_many_registers_are_refused_unless_allowed() {
-    let ptx = include_str!("../ptx/faulty_registers.ptx");
+    let ptx = ptx("faulty_registers");
     let mentions = ["128 registers", "allow_spills", "bytes spill stores"];
     // The second time, the driver has it in its cache, which keeps no log.
     for _ in 0..2 {

@@ -17,8 +17,7 @@ use warpmail::{Buffer, BufferError, Builder, ErrorKind, MappedBuffer, Message, P
 
 fn start(builder: Builder) -> Runtime {
     // SAFETY: `cargo ptx` builds that file from this program.
-    let program =
-        unsafe { Program::from_ptx::<program::Data>(include_str!("../../ptx/buffers.ptx")) };
+    let program = unsafe { Program::from_ptx::<program::Data>(warpmail_tests::ptx("buffers")) };
     builder.start(program).unwrap()
 }
 

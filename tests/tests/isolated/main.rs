@@ -48,7 +48,7 @@ fn try_start(builder: Builder) -> warpmail::Result<Runtime> {
 
 fn wild_program() -> Program {
     // SAFETY: `cargo ptx` compiled it from that module. Only `Peek` is unsound, on purpose.
-    unsafe { Program::from_ptx::<wild::Wild>(include_str!("../../ptx/wild.ptx")) }
+    unsafe { Program::from_ptx::<wild::Wild>(warpmail_tests::ptx("wild")) }
 }
 
 fn neighbour(runtime: &Runtime) -> Neighbour {

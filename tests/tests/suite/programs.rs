@@ -1,4 +1,4 @@
-//! The suite's own programs, with their committed PTX.
+//! The suite's own programs, with their PTX.
 #![allow(
     clippy::duplicate_mod,
     reason = "each program is compiled alone for the GPU, so each has the clock"
@@ -34,7 +34,7 @@ macro_rules! sources {
             file: concat!(stringify!($stem), ".rs"),
             text: include_str!(concat!("../../programs/suite/", stringify!($stem), ".rs")),
             program: || {
-                let ptx = include_str!(concat!("../../ptx/", stringify!($stem), ".ptx"));
+                let ptx = warpmail_tests::ptx(stringify!($stem));
                 // SAFETY: `cargo ptx` compiled it from that module.
                 unsafe { Program::from_ptx::<$stem::$program>(ptx) }
             },

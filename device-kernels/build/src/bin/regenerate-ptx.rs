@@ -1,4 +1,4 @@
-//! `cargo ptx`: regenerates the PTX files that are committed to this repository.
+//! `cargo ptx`: regenerates this repository's PTX files.
 
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
@@ -9,10 +9,9 @@ use std::{env, fs, thread};
 use warpmail_build::internal::{Compiled, DeviceLibrary, Error, Nvcc, Rustc, Toolchain};
 
 const USAGE: &str = "\
-usage: cargo ptx [--check] [NAME...]
+usage: cargo ptx [NAME...]
 
 Regenerates the files listed in device-kernels/ptx.list; with NAMEs, those whose path contains one.
-With --check nothing is written, and a file that would change is an error.
 Compilers come from $WARPMAIL_TOOLS (default ~/.cache/warpmail/tools), which .ci/install-tools fills.";
 
 const LIST: &str = "device-kernels/ptx.list";
@@ -171,18 +170,13 @@ fn make_portable(compiled: Compiled, source: &Path) -> Compiled {
     Compiled { ptx, ..compiled }
 }
 
-/// Brings one file up to date, or under `check` only compares it.
-fn refresh(compilers: &Compilers, entry: &Entry, check: bool, scratch: &Path) -> Result<(), Error> {
+/// Brings one file up to date.
+fn refresh(compilers: &Compilers, entry: &Entry, scratch: &Path) -> Result<(), Error> {
     let Compiled { ptx, warnings, .. } = compilers.compile(entry, scratch)?;
     eprint!("{warnings}");
     let output = Path::new(&entry.output);
-    if fs::read_to_string(output).is_ok_and(|committed| committed == ptx) {
+    if fs::read_to_string(output).is_ok_and(|old| old == ptx) {
         println!("unchanged {}", entry.output);
-    } else if check {
-        return Err(Error::Invalid(format!(
-            "{} is out of date: run `cargo ptx`",
-            entry.output
-        )));
     } else {
         let folder = output.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(folder)
@@ -214,7 +208,7 @@ fn selected_entries(names: &[String]) -> Result<Vec<Entry>, Error> {
 }
 
 /// Returns one error for each file that failed.
-fn run(check: bool, names: &[String], scratch: &Path) -> Result<Vec<Error>, Error> {
+fn run(names: &[String], scratch: &Path) -> Result<Vec<Error>, Error> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     env::set_current_dir(&root).map_err(Error::at(&root))?;
     fs::create_dir_all(scratch).map_err(Error::at(scratch))?;
@@ -225,7 +219,7 @@ fn run(check: bool, names: &[String], scratch: &Path) -> Result<Vec<Error>, Erro
     let next = || queue.lock().ok()?.next();
     let work = || -> Vec<Error> {
         let failure = |(index, entry): (usize, _)| {
-            refresh(&compilers, entry, check, &scratch.join(index.to_string())).err()
+            refresh(&compilers, entry, &scratch.join(index.to_string())).err()
         };
         std::iter::from_fn(next).filter_map(failure).collect()
     };
@@ -240,13 +234,13 @@ fn run(check: bool, names: &[String], scratch: &Path) -> Result<Vec<Error>, Erro
 }
 
 fn main() -> ExitCode {
-    let (checks, names): (Vec<_>, Vec<_>) = env::args().skip(1).partition(|word| word == "--check");
+    let names = Vec::from_iter(env::args().skip(1));
     if names.iter().any(|word| word == "--help" || word == "-h") {
         println!("{USAGE}");
         return ExitCode::SUCCESS;
     }
     let scratch = env::temp_dir().join(format!("warpmail-ptx-{}", std::process::id()));
-    let errors = run(!checks.is_empty(), &names, &scratch).unwrap_or_else(|error| vec![error]);
+    let errors = run(&names, &scratch).unwrap_or_else(|error| vec![error]);
     // What is left behind is only a few temporary files.
     let _ = fs::remove_dir_all(&scratch);
     for error in &errors {

@@ -23,7 +23,7 @@ pub struct Size {
 }
 
 macro_rules! size {
-    ($module:ident, $ptx:literal) => {
+    ($module:ident, $ptx:expr) => {
         Size {
             // SAFETY: `ptx.list` has that file compiled from that module.
             variant: unsafe { Variant::new::<$module::Index>(include_str!($ptx)) },
@@ -36,9 +36,9 @@ macro_rules! size {
 /// Every build, largest first, with the blocks that its scratch has room for.
 pub static SIZES: [Size; 4] = [
     size!(of_256, "../../ptx/nearest.ptx"),
-    size!(of_192, "../../ptx/nearest_192.ptx"),
-    size!(of_64, "../../ptx/nearest_64.ptx"),
-    size!(of_24, "../../ptx/nearest_24.ptx"),
+    size!(of_192, concat!(env!("OUT_DIR"), "/nearest_192.ptx")),
+    size!(of_64, concat!(env!("OUT_DIR"), "/nearest_64.ptx")),
+    size!(of_24, concat!(env!("OUT_DIR"), "/nearest_24.ptx")),
 ];
 
 impl Size {

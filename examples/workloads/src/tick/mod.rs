@@ -28,7 +28,10 @@ pub type Tick = [f32; INPUTS];
 pub static VARIANTS: [Variant; 2] = unsafe {
     [
         Variant::new::<in_shard::Lstm>(include_str!("../../ptx/tick.ptx")),
-        Variant::new::<in_state::Lstm>(include_str!("../../ptx/tick_in_state.ptx")),
+        Variant::new::<in_state::Lstm>(include_str!(concat!(
+            env!("OUT_DIR"),
+            "/tick_in_state.ptx"
+        ))),
     ]
 };
 

@@ -126,7 +126,7 @@ macro_rules! services {
             pub(crate) unsafe extern "C-unwind" fn $name($($arg: $ty),*) $(-> $ret)? {
                 // SAFETY: only handlers call services, so a desk is current, and the caller
                 // keeps the service's own contract.
-                unsafe { crate::serve::services::$name(crate::platform::desk(), $($arg),*) }
+                unsafe { crate::serve::execute::services::$name(crate::platform::desk(), $($arg),*) }
             }
         )*
     };

@@ -17,25 +17,21 @@ extern crate std;
 
 #[doc(hidden)]
 pub mod abi;
-#[cfg(any(not(target_arch = "nvptx64"), warpmail_builtin))]
-pub mod builtin;
 mod handler;
 mod math;
-mod message;
-mod payload;
 mod platform;
 #[cfg(any(not(target_arch = "nvptx64"), warpmail_serve))]
 mod serve;
 #[doc(hidden)]
 pub mod wire;
 
+#[cfg(any(not(target_arch = "nvptx64"), warpmail_builtin))]
+pub use handler::builtin;
 pub use handler::{
-    Block, Failure, Grid, Handlers, In, In2d, Level, Operation, Out, Out2d, Reply, Rows, RowsMut,
-    Shared, Spread, Thread,
+    Block, Failure, Grid, Handlers, In, In2d, Level, Message, Operation, Out, Out2d, Payload,
+    Reply, Rows, RowsMut, Shared, Spread, Thread,
 };
 pub use math::Float;
-pub use message::Message;
-pub use payload::Payload;
 
 /// What the macros and the runtime need. Nothing here is stable.
 #[doc(hidden)]
@@ -43,11 +39,11 @@ pub mod __private {
     pub use crate::handler::call::{
         BlockWide, Call, GridWide, OneThread, Room, UNKNOWN, Width, is_operation,
     };
+    pub use crate::handler::message::{Described, Pod, Text, Zeroable, zeroed};
     pub use crate::handler::safety::{Check, OtherHandler, SafeHandler};
     pub use crate::handler::{BufferList, Seal, describe_operation, describe_program};
-    pub use crate::message::{Described, Pod, Text, Zeroable, zeroed};
     #[cfg(not(target_arch = "nvptx64"))]
-    pub use crate::serve::host::{Block as HostBlock, Native};
+    pub use crate::serve::entry::cpu::{Block as HostBlock, Native};
 
     /// The serve loop's PTX, which the runtime splices with a program's.
     #[cfg(not(target_arch = "nvptx64"))]

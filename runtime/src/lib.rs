@@ -29,42 +29,20 @@
 //!
 //! To run your own functions, see [`program!`] and [`include_program!`].
 
-// From the bottom up. A module imports only from those above it in this list.
-mod error;
-
-mod sync;
-
-mod freeing;
-
-mod settings;
-
-mod driver;
-
-mod memory;
-
-mod filler;
-
-mod buffer;
-
-mod program;
-
-mod ring;
-
 mod backend;
-
-mod mailbox;
-
-mod keeper;
-
+mod buffer;
 mod client;
-
-mod transfer;
-
+mod driver;
+mod error;
+mod lane;
+mod lease;
+mod mailbox;
+mod memory;
+mod program;
 mod runtime;
-
-mod bulk;
-
-mod builder;
+mod settings;
+mod sync;
+mod transfer;
 
 pub use buffer::{
     Arguments, Buffer, BufferError, CudaArray, DeviceBuffer, LinearBuffer, MappedBuffer, Pitched,
@@ -72,14 +50,13 @@ pub use buffer::{
 };
 #[cfg(feature = "cust")]
 pub use buffer::{CustBuffer, CustMemory};
-pub use builder::Builder;
 pub use client::{Call, Client, Events, Params, Replies, Submit, Ticket};
 pub use driver::{DeviceInfo, RemainingSms};
 pub use error::{Error, ErrorKind, Result};
-pub use keeper::Pause;
+pub use lease::Pause;
 pub use mailbox::{Health, LaneStats, Stats};
 pub use program::Program;
-pub use runtime::Runtime;
+pub use runtime::{Builder, Runtime};
 pub use settings::{Backend, RequestMemory, Residency, Settings, WaitPolicy, Wire};
 pub use transfer::{BufferTicket, Buffers, Chain, External, View};
 pub use warpmail_device::{

@@ -4,10 +4,10 @@ use core::fmt;
 use core::marker::PhantomData;
 use core::ptr;
 
+use super::message::Message;
 use super::shared::on_chip;
 use super::{Failure, Handlers, Level, Reply, RowsMut, Shared, Thread, report};
 use crate::abi::{self, status};
-use crate::message::Message;
 use crate::platform::{self, crew};
 
 /// The context of a `block` operation: 256 GPU threads serve the request together.

@@ -4,9 +4,9 @@ use core::marker::PhantomData;
 use core::ptr;
 
 use super::call::{BlockWide, GridWide, OneThread, Width};
+use super::message::{Message, Text};
 use super::{Shared, Spread, Thread};
 use crate::abi::BufferArg;
-use crate::message::{Message, Text};
 
 /// Declares a buffer that the handler reads, as a `&[T]`.
 pub struct In<T>(PhantomData<T>);

@@ -2,13 +2,13 @@
 
 use core::marker::PhantomData;
 
+use super::message::{Message, zeroed};
+use super::payload::Payload;
 use super::shared::{aligned, on_chip, output};
 use super::{
     Argument, Block, BufferList, Failure, Grid, Handlers, Operation, Reply, Shared, Thread, block,
 };
 use crate::abi::{self, BufferArg, SMALL_BYTES, outcome, status};
-use crate::message::{Message, zeroed};
-use crate::payload::Payload;
 use crate::platform;
 use crate::wire::BATCH_BYTES;
 

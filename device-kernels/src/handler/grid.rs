@@ -3,10 +3,10 @@
 use core::ops::{Add, Deref, DerefMut, Range};
 use core::ptr;
 
+use super::message::{Message, zeroed};
 use super::shared::on_chip;
 use super::{Block, Failure, Handlers, Shared};
 use crate::abi::{self, EXCHANGE_BYTES, status};
-use crate::message::{Message, zeroed};
 use crate::platform::crew;
 
 /// The context of a `grid` operation: all the blocks of the runtime's grid serve the request.

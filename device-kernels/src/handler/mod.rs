@@ -2,9 +2,13 @@
 
 mod block;
 mod buffers;
+#[cfg(any(not(target_arch = "nvptx64"), warpmail_builtin))]
+pub mod builtin;
 pub mod call;
 mod failure;
 mod grid;
+pub mod message;
+mod payload;
 mod program;
 mod reduce;
 mod report;
@@ -16,6 +20,8 @@ pub use block::Block;
 pub use buffers::{Argument, BufferList, In, In2d, Out, Out2d, Rows, RowsMut};
 pub use failure::Failure;
 pub use grid::{Grid, Spread};
+pub use message::Message;
+pub use payload::Payload;
 pub use program::{Handlers, Operation, Seal, describe_operation, describe_program};
 pub use report::Level;
 pub use shared::{Reply, Shared};

@@ -1,8 +1,8 @@
 //! Programs and operations, and the macro that defines them.
 
 use super::BufferList;
-use crate::message::{Described, Message, Text};
-use crate::payload::Payload;
+use super::message::{Described, Message, Text};
+use super::payload::Payload;
 
 /// A set of handlers and the types that they share. [`program!`](crate::program!) implements it.
 ///

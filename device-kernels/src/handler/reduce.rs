@@ -3,9 +3,9 @@
 use core::ops::{Add, Range};
 
 use super::block::sync;
+use super::message::{Message, zeroed};
 use super::{Block, Handlers, Shared};
 use crate::abi::{self, PARTIAL_BYTES};
-use crate::message::{Message, zeroed};
 use crate::platform::{crew, warp};
 
 const WARP: usize = if crew::THREADS < 32 {

@@ -2,8 +2,8 @@
 
 use core::fmt::{self, Write};
 
+use super::message::Message;
 use crate::abi::{self, EVENT_BYTES, EVENT_KIND};
-use crate::message::Message;
 
 /// The level of a log line, as in `tracing`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

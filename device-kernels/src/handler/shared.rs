@@ -4,9 +4,9 @@ use core::marker::PhantomData;
 use core::ops::{Deref, Range};
 
 use super::Failure;
+use super::message::Message;
+use super::payload::Payload;
 use crate::abi::{self, status};
-use crate::message::Message;
-use crate::payload::Payload;
 
 /// Memory that all threads of a block see: its output, state, scratch or a buffer.
 ///

@@ -3,10 +3,10 @@
 use core::fmt;
 use core::marker::PhantomData;
 
+use super::message::Message;
 use super::shared::aligned;
 use super::{Failure, Handlers, Level, Reply, report};
 use crate::abi;
-use crate::message::Message;
 
 /// The context of a `thread` operation: one GPU thread serves the request.
 ///
@@ -62,7 +62,7 @@ impl<'a, P: Handlers> Thread<'a, P> {
     ) -> Result<&'r mut [T], Failure> {
         // SAFETY: the memory is this request's, any bytes are a message, and `reply` is used up.
         let elements = unsafe { &mut *reply.reserve(len)? };
-        elements.fill(crate::message::zeroed());
+        elements.fill(super::message::zeroed());
         Ok(elements)
     }
 

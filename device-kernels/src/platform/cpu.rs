@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::time::Instant;
 
 use crate::serve::Desk;
-use crate::serve::host::Block;
+use crate::serve::entry::cpu::Block;
 #[cfg(not(loom))]
 use crate::wire::Words;
 

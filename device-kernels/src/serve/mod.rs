@@ -7,25 +7,11 @@
 //!
 //! On the GPU the roles are warps (`kernel`); on the CPU one thread takes them in turn (`host`).
 
-mod batch;
-mod claim;
-mod crew;
-mod desk;
-#[cfg(target_arch = "nvptx64")]
-mod exchange;
-#[cfg(target_arch = "nvptx64")]
-mod fill;
+pub mod entry;
+pub mod execute;
 #[cfg(target_arch = "nvptx64")]
 mod grid;
-#[cfg(not(target_arch = "nvptx64"))]
-pub mod host;
-#[cfg(target_arch = "nvptx64")]
-mod kernel;
 mod lease;
-mod roll;
-mod scout;
-pub(crate) mod services;
-mod transfer;
-mod watch;
+mod poll;
 
-pub(crate) use desk::Desk;
+pub(crate) use lease::block::Desk;

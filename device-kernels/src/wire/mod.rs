@@ -1,14 +1,14 @@
 //! What the host and the device agree on. `docs/protocol.md` explains it and numbers the
 //! ordering edges (E1, E2, ...) that comments on both sides cite.
 
-mod board;
 mod cell;
+mod control;
 mod head;
 mod launch;
 mod ring;
 
-pub use board::{Board, Control, EVENT_RECORDS, Record, Residence};
 pub use cell::{Cell, Words, acquire, release};
+pub use control::{Board, Control, EVENT_RECORDS, Record, Residence};
 pub use head::{Head, Reply, Request, head_tag, tail_tag};
 pub use launch::{Common, Home, Launch, PanicSite, Sizes};
 pub use ring::{Geometry, Ring, Strip};

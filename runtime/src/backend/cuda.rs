@@ -19,7 +19,7 @@ use crate::driver::{
     Context, DeviceInfo, Extent, Function, Module, Part, Shape, Side, Stream, split,
 };
 use crate::error::{Error, ErrorKind, Result};
-use crate::filler::Filler;
+use crate::memory::Filler;
 use crate::memory::{Mapped, OnDevice};
 use crate::program::{LIMITS, Manifest, Program, Stack, Target, frames};
 use crate::settings::Settings;

@@ -13,7 +13,7 @@ use warpmail_device::wire::{BATCH_BYTES, Board, COPIES, Cell, Geometry, Launch, 
 
 use crate::driver::{Context, RemainingSms};
 use crate::error::{Error, ErrorKind, Result};
-use crate::filler::Filler;
+use crate::memory::Filler;
 use crate::memory::Mapped;
 use crate::program::{Manifest, Program, Width};
 use crate::settings::{Backend, RequestMemory, Residency, Settings, Wire};

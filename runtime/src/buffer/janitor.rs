@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crossbeam::channel::{Receiver, Sender, unbounded};
 
-use crate::freeing::{discard, discard_aside};
+use crate::memory::{discard, discard_aside};
 use crate::settings::{Backend, Residency, Settings};
 use crate::sync::{Mutex, Process};
 

@@ -12,9 +12,9 @@ use warpmail_device::{Operation, Payload};
 use super::pending::Pending;
 use super::wait::Patience;
 use crate::error::{Error, ErrorKind, Result};
+use crate::lane::Envelope;
 use crate::mailbox::{Mailbox, Refusal, Route, Waiter};
 use crate::program::Width;
-use crate::ring::Envelope;
 use crate::sync::{deadline, stamp};
 
 /// Gives a taken lane back when its last client and ticket are gone.

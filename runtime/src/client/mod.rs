@@ -2,8 +2,9 @@
 
 pub(crate) mod budget;
 mod channel;
-mod feeds;
+mod events;
 mod future;
+mod params;
 mod pending;
 mod stream;
 mod ticket;
@@ -11,8 +12,9 @@ mod verbs;
 mod wait;
 
 pub(crate) use channel::Channel;
-pub use feeds::{Events, Params};
+pub use events::Events;
 pub use future::{Call, Submit};
+pub use params::Params;
 pub(crate) use pending::{Pending, timed_out};
 pub use stream::Replies;
 pub use ticket::Ticket;

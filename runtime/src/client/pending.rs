@@ -12,7 +12,7 @@ use super::budget;
 use super::channel::Channel;
 use super::wait::Patience;
 use crate::error::{Error, ErrorKind, Result};
-use crate::ring::{Arrival, Keepsake, Lane, Place};
+use crate::lane::{Arrival, Keepsake, Lane, Place};
 use crate::settings::{Backend, WaitPolicy};
 use crate::sync::{Ordering, fence, offer_core, stamp};
 

@@ -15,8 +15,8 @@ use super::channel::Channel;
 use super::pending::{Pending, timed_out};
 use super::wait::Patience;
 use crate::error::Result;
+use crate::lane::{Place, Turn};
 use crate::mailbox::Waiter;
-use crate::ring::{Place, Turn};
 
 /// The most requests that go out in one turn.
 const BURST: usize = 32;

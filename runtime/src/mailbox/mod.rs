@@ -23,10 +23,10 @@ use warpmail_device::wire::{Board, Residence, Ring};
 use crate::backend::{Loaded, Regions};
 use crate::driver::{Context, RemainingSms};
 use crate::error::{Error, ErrorKind};
-use crate::filler::Filler;
-use crate::freeing::discard_aside;
+use crate::lane::{End, Lane, ParamStore, Parts, Place};
+use crate::memory::Filler;
+use crate::memory::discard_aside;
 use crate::program::Manifest;
-use crate::ring::{End, Lane, ParamStore, Parts, Place};
 use crate::settings::{RequestMemory, Settings};
 use crate::sync::{Bell, Mutex, Process};
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Health, Mailbox};
-use crate::ring::{Lane, Place};
+use crate::lane::{Lane, Place};
 
 const TICK: Duration = Duration::from_millis(1);
 /// Lanes are examined once in this many ticks, since that takes cache lines from their callers.

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::Mailbox;
-use crate::ring::{Lane, Turn};
+use crate::lane::{Lane, Turn};
 
 /// The lanes that a client may use.
 #[derive(Clone, Copy, Debug, PartialEq)]

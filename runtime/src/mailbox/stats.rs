@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Mailbox;
-use crate::ring::Lane;
+use crate::lane::Lane;
 
 /// The state of a runtime.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use warpmail_device::{Message, Operation, Payload};
 
-use super::courier::{Request, Step, Steps};
 use super::moves::{self, Moves};
 use super::status::Status;
 use super::view::{Brand, Kinds, Owner, Use};
+use super::worker::{Request, Step, Steps};
 use super::{BufferTicket, Buffers, Dispatch, External, View};
 use crate::buffer::{BufferError, Lead};
 use crate::client::{Channel, Client};

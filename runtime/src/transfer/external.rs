@@ -11,7 +11,7 @@ use super::status::Status;
 use crate::buffer::{Block, Memory};
 use crate::driver::{Event, Handle, Stream};
 use crate::error::{Error, ErrorKind, Result};
-use crate::freeing::{Permit, TRUCE};
+use crate::memory::{Permit, TRUCE};
 use crate::sync::{Mutex, deadline, poll_until};
 
 const WHAT: &str = "CUDA streams or events";

@@ -1,18 +1,18 @@
 //! Requests that carry buffers, and the copies and fills around them.
 
-mod belt;
 mod chain;
-mod courier;
-mod dispatch;
 mod external;
 mod moves;
+mod queue;
 mod status;
+mod stream;
 mod ticket;
 mod verbs;
 mod view;
+mod worker;
 
 pub use chain::Chain;
-pub use dispatch::Dispatch;
 pub use external::External;
+pub use queue::Dispatch;
 pub use ticket::BufferTicket;
 pub use view::{Buffers, View};

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use crate::buffer::{Home, Span};
 use crate::driver::{Extent, Side, Stream};
 use crate::error::{Error, ErrorKind, Result};
-use crate::filler::Filler;
+use crate::memory::Filler;
 
 /// The elements of a wide fill that are written word by word, before copies take over.
 const SEED: usize = 16 * 1024;

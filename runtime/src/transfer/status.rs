@@ -11,7 +11,7 @@ use std::task::Waker;
 
 use super::external::Gate;
 use crate::error::{Error, ErrorKind, Result};
-use crate::ring::Keepsake;
+use crate::lane::Keepsake;
 use crate::sync::{Mutex, contain, passed};
 
 /// How a chain ended.

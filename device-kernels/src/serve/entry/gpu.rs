@@ -1,0 +1,236 @@
+//! The kernels. A block of the serve loop is 256 by 2 threads: the crew, and eight polling warps.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::platform::{self, crew, cycles, warp};
+use crate::serve::execute::services;
+use crate::serve::execute::workers as work;
+use crate::serve::grid::blocks as grid;
+use crate::serve::lease::block::Desk;
+use crate::serve::lease::hand_over as lease;
+use crate::serve::poll::control::Watcher;
+use crate::serve::poll::scout::{Scout, Turn};
+use crate::wire::{COPY_CELLS, Launch, NARROW_CELLS, OVERFLOW_LINE, WIDE_COPIES};
+
+/// Taken for a read of host memory until the watcher has timed some.
+const FIRST_READ_CYCLES: u32 = 2400;
+/// Turns of the watcher that go into one measurement.
+const SAMPLES: u32 = 256;
+
+unsafe extern "C" {
+    fn warpmail_v1_init(state: *mut u8);
+    fn warpmail_v1_describe(out: *mut u8, capacity: u32) -> u32;
+}
+
+/// One thread writes the manifest's length, and from byte 16 on as much of it as fits.
+#[unsafe(no_mangle)]
+unsafe extern "ptx-kernel" fn warpmail_describe(out: *mut u8, capacity: u32) {
+    // SAFETY: the host passes `capacity` bytes, at least 16.
+    unsafe {
+        (*platform::desk().plan.ptr()).launch.lanes = 0;
+        out.cast::<u32>()
+            .write(warpmail_v1_describe(out.add(16), capacity - 16))
+    };
+}
+
+/// One thread for each block initialises its memory, and then counts itself in `done`.
+#[unsafe(no_mangle)]
+unsafe extern "ptx-kernel" fn warpmail_prepare(launch: Launch, done: *mut u32) {
+    // SAFETY: the host passes live, zeroed memory and a word for each block.
+    unsafe {
+        (*platform::desk().plan.ptr()).launch.lanes = 0;
+        warpmail_v1_init(lease::prepare(&launch, platform::block()));
+        done.add(platform::block() as usize).write(1);
+    }
+}
+
+/// Fails the running request. The runtime's guards call this in place of a function that would
+/// overflow the stack.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn warpmail_overflow() {
+    // SAFETY: only a program's code has guards, and the empty name needs no bytes.
+    unsafe { services::panic(platform::desk(), core::ptr::dangling(), 0, OVERFLOW_LINE) };
+    platform::exit()
+}
+
+/// One lease.
+#[unsafe(no_mangle)]
+unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
+    // SAFETY: this is a kernel of the serve loop, and the host keeps its memory until it has left.
+    let desk = unsafe { platform::desk() };
+    if launch.lanes == 0 {
+        take_every_register(launch.boards);
+    }
+    let follower = platform::has_grid() && platform::block() >= launch.lanes;
+    platform::await_predecessor();
+    if follower {
+        platform::invite_successor();
+    }
+    if !platform::polls() && crew::first() {
+        // SAFETY: as above; the other threads wait at the barrier.
+        unsafe { lease::furnish(desk, &launch, platform::block()) };
+        if !follower {
+            lease::arrive(desk);
+            set_rate(desk, desk.home().read_cycles.load(Relaxed));
+        }
+    }
+    // SAFETY: every thread of the block gets here.
+    unsafe { core::arch::asm!("barrier.sync 12;") };
+    // A shuffled value tells the compiler that whole warps take each branch.
+    let role = warp::uniform(u32::from(platform::polls()) * (1 + crew::thread() as u32 / 32));
+    if role > 0 {
+        match role {
+            _ if follower => {}
+            1 => watch(desk),
+            _ if role - 2 < launch.copies => poll(desk, role as usize - 2, launch.copies),
+            _ => {}
+        }
+        return;
+    }
+    let ready = !desk.in_grid() || grid::muster(desk);
+    if follower && !ready {
+        grid::leave_as_follower();
+    }
+    if !ready {
+        work::quit(desk, 0);
+    } else if crew::first() {
+        desk.claim.release(0);
+    }
+    let crew = work::Crew::new(desk);
+    loop {
+        if follower {
+            grid::await_job(desk);
+        } else {
+            crew::await_job();
+        }
+        if !crew.work(desk) {
+            finish(desk);
+        }
+    }
+}
+
+/// Never runs, but makes a block need all of an SM's registers, however few its program does. A
+/// neighbour's block would otherwise fit beside it, and the SM favours whichever came first: a
+/// busy one starves the next lease for as long as it lasts.
+#[inline(always)]
+fn take_every_register(address: u64) -> ! {
+    macro_rules! load_all_then_store_all {
+        ($($name:ident)*) => {
+            core::arch::asm!(
+                "{{",
+                $(concat!(".reg .v4 .b32 held_", stringify!($name), ";"),)*
+                $(concat!("ld.volatile.global.v4.b32 held_", stringify!($name), ", [{0}];"),)*
+                $(concat!("st.volatile.global.v4.b32 [{0}], held_", stringify!($name), ";"),)*
+                "}}",
+                in(reg64) address,
+                options(nostack),
+            )
+        };
+    }
+    // SAFETY: it never runs.
+    unsafe { load_all_then_store_all!(a b c d e f g h i j k l m n o p q r s t u v w x y z A B C) };
+    platform::exit()
+}
+
+#[inline(always)]
+fn finish(desk: &Desk) -> ! {
+    if desk.in_grid() {
+        grid::dismiss(desk);
+    }
+    if crew::first() {
+        lease::depart(desk);
+    }
+    platform::exit()
+}
+
+/// The rest of the lease for a crew thread that cannot return to the serve loop.
+#[inline(never)]
+pub fn abandon() -> ! {
+    // SAFETY: only the crew calls this.
+    let desk = unsafe { platform::desk() };
+    work::wind_down();
+    crew::await_job();
+    finish(desk)
+}
+
+/// Whether this is a kernel of start-up, where no crew exists.
+#[inline(always)]
+pub fn preparing(desk: &Desk) -> bool {
+    desk.plan().launch.lanes == 0
+}
+
+/// Scouts take turns once in each period, which must outlast a read or they miss every other turn.
+#[inline(always)]
+fn set_rate(desk: &Desk, read_cycles: u32) {
+    let read = if read_cycles == 0 {
+        FIRST_READ_CYCLES
+    } else {
+        read_cycles
+    };
+    let period = read + read / 8;
+    desk.rate.store(u32::MAX / period.max(1), Relaxed);
+}
+
+#[inline(always)]
+fn watch(desk: &Desk) {
+    let (mut watcher, mut turns, mut fastest) = (Watcher::NEW, 0_u32, u32::MAX);
+    loop {
+        let start = cycles();
+        if watcher.turn(desk) == Turn::Left {
+            return;
+        }
+        // The fastest turn is the link's own time, whatever else was using it meanwhile.
+        fastest = fastest.min(cycles().wrapping_sub(start));
+        turns += 1;
+        if turns % SAMPLES == 0 {
+            if crew::first() {
+                // A new rate shifts every scout's turn, so small changes are ignored.
+                let known = &desk.home().read_cycles;
+                if known.load(Relaxed).abs_diff(fastest) > fastest / 16 {
+                    known.store(fastest, Relaxed);
+                    set_rate(desk, fastest);
+                }
+            }
+            fastest = u32::MAX;
+        }
+    }
+}
+
+#[inline(always)]
+fn poll(desk: &Desk, index: usize, copies: u32) {
+    let scout = Scout::new(desk, index);
+    let share = |scouts: u32| u32::MAX / scouts * index as u32;
+    let (narrow_share, wide_share) = (share(copies), share(copies.min(WIDE_COPIES as u32)));
+    while warp::uniform(desk.leaving.load(Relaxed)) == 0 {
+        let (width, rate) = (
+            warp::uniform(desk.width.load(Relaxed)),
+            warp::uniform(desk.rate.load(Relaxed)),
+        );
+        if width as usize <= NARROW_CELLS {
+            await_turn(rate, narrow_share);
+            scout.look::<1>(desk, width);
+        } else if index < WIDE_COPIES {
+            await_turn(rate - rate / 16, wide_share);
+            scout.look::<{ COPY_CELLS / 32 }>(desk, width);
+        } else {
+            platform::relax();
+        }
+    }
+}
+
+/// Waits until a phase that gains `rate` each cycle passes `share`. It depends only on the SM's
+/// clock, so scouts keep their spacing without talking to each other.
+#[inline(always)]
+fn await_turn(rate: u32, share: u32) {
+    let phase = || cycles().wrapping_mul(rate).wrapping_sub(share);
+    let mut last = phase();
+    // A scout that is a little late goes at once. Were it to wait, slow reads would make all of
+    // them skip every other period.
+    while last >= u32::MAX / 4 {
+        let now = phase();
+        if now < last {
+            return;
+        }
+        last = now;
+    }
+}

@@ -1,0 +1,8 @@
+//! Where a lease starts, on each backend.
+
+#[cfg(not(target_arch = "nvptx64"))]
+pub mod cpu;
+#[cfg(target_arch = "nvptx64")]
+mod fill;
+#[cfg(target_arch = "nvptx64")]
+pub mod gpu;

@@ -1,0 +1,373 @@
+//! How the blocks of a grid pass data to each other through device memory.
+//!
+//! They talk in cells of 8 bytes and a 64-bit tag, so one read brings both data and signal, and a
+//! tag never comes round again. All blocks count tags in step. An exchange that goes well runs
+//! straight through inlined code; failures, long waits and large parts are left to [`collect`].
+
+use core::arch::asm;
+use core::hint::cold_path;
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::abi::{EXCHANGE_BYTES, FENCE, TO_LEADER};
+use crate::platform::{self, crew, now_ns, opaque, pipeline, spread};
+use crate::serve::entry::gpu as kernel;
+use crate::serve::execute::services;
+use crate::serve::lease::block::Desk;
+use crate::wire::{Cell, Common, Words, acquire, release};
+
+const THREADS: u32 = crew::THREADS as u32;
+/// The cells of one area.
+const AREA: u32 = EXCHANGE_BYTES as u32 / 8;
+/// Reads of a cell before an exchange takes the slow path.
+const QUICK_TRIES: u32 = 32;
+/// On a cell's tag: the cell holds the outcome of a block that failed.
+const FAILED: u64 = 1 << 63;
+/// The deadline of a wait that ends only with the grid.
+pub const NEVER: u64 = u64::MAX;
+
+/// A run of cells, and the tag that they are to carry.
+#[derive(Clone, Copy)]
+pub struct Cells {
+    first: *const Cell,
+    pub tag: u64,
+}
+
+impl Cells {
+    /// A barrier must part this from the last [`Cells::used`], and another from the next.
+    #[inline(always)]
+    fn next(desk: &Desk, area: impl Fn(u64) -> u32) -> Self {
+        let common = desk.plan().launch.common as *const Common;
+        let tag = desk.grid_tag.get() + 1;
+        Self {
+            first: common.wrapping_add(1).cast(),
+            tag,
+        }
+        .skip(area(tag) * AREA)
+    }
+
+    /// Consecutive exchanges alternate between two areas. A block can only be two exchanges ahead
+    /// of another once that one has read the first.
+    #[inline(always)]
+    pub fn for_exchange(desk: &Desk) -> Self {
+        Self::next(desk, |tag| tag as u32 % 2)
+    }
+
+    /// The end of a request has an area of its own, since it may follow an exchange that only the
+    /// leader waited for.
+    #[inline(always)]
+    pub fn for_join(desk: &Desk) -> Self {
+        Self::next(desk, |_| 2)
+    }
+
+    #[inline(always)]
+    pub fn for_request(desk: &Desk) -> Self {
+        Self::next(desk, |_| 3)
+    }
+
+    #[inline(always)]
+    pub fn skip(self, count: u32) -> Self {
+        Self {
+            first: self.first.wrapping_add(count as usize),
+            ..self
+        }
+    }
+
+    #[inline(always)]
+    pub fn used(self, desk: &Desk) {
+        if crew::first() {
+            desk.grid_tag.set(self.tag);
+        }
+    }
+
+    /// Like [`Cell::load`], but only as coherent as the GPU's own blocks need.
+    #[inline(always)]
+    fn read(self, index: u32) -> Words {
+        let (data, tag): (u64, u64);
+        // SAFETY: callers stay within `Sizes::common_bytes`, here and below.
+        unsafe {
+            asm!(
+                "{{ .reg .b128 cell; ld.relaxed.gpu.global.b128 cell, [{}]; mov.b128 {{{}, {}}}, cell; }}",
+                in(reg64) self.first.add(index as usize), out(reg64) data, out(reg64) tag, options(nostack),
+            );
+        }
+        Words([
+            data as u32,
+            (data >> 32) as u32,
+            tag as u32,
+            (tag >> 32) as u32,
+        ])
+    }
+
+    #[inline(always)]
+    pub fn post(self, index: u32, [low, high]: [u32; 2]) {
+        // SAFETY: see `read`.
+        unsafe {
+            asm!(
+                "{{ .reg .b128 cell; mov.b128 cell, {{{}, {}}}; st.relaxed.gpu.global.b128 [{}], cell; }}",
+                in(reg64) u64::from(low) | u64::from(high) << 32, in(reg64) self.tag,
+                in(reg64) self.first.add(index as usize), options(nostack),
+            );
+        }
+    }
+
+    /// Reads the cell at each of `indices` together, up to `tries` times, until all carry the tag.
+    #[inline(always)]
+    pub fn poll<const N: usize>(self, indices: [u32; N], mut tries: u32) -> Option<[Words; N]> {
+        loop {
+            let (mut cells, mut stale) = ([Words::default(); N], 0);
+            for (cell, &index) in cells.iter_mut().zip(&indices) {
+                *cell = self.read(index);
+            }
+            for cell in &cells {
+                stale |= tag_of(cell) ^ self.tag;
+            }
+            tries = opaque(tries - 1);
+            if (stale == 0) | (tries == 0) {
+                return (stale == 0).then_some(cells);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn tag_of(&Words([_, _, low, high]): &Words) -> u64 {
+    u64::from(low) | u64::from(high) << 32
+}
+
+/// Whether the leader has left, or a block has panicked.
+#[inline(always)]
+pub fn over(desk: &Desk) -> bool {
+    desk.common().grid_over.load(Relaxed) == desk.plan().launch.lease
+}
+
+/// An array of equal parts, each of which travels in cells of its own.
+#[derive(Clone, Copy)]
+pub struct Parts {
+    pub first: *mut u32,
+    /// The words in a part.
+    pub words: u32,
+}
+
+impl Parts {
+    /// Nothing but the signal.
+    pub const EMPTY: Self = Self {
+        first: core::ptr::null_mut(),
+        words: 0,
+    };
+
+    #[inline(always)]
+    fn cells(self) -> u32 {
+        self.words.div_ceil(2).max(1)
+    }
+
+    /// The first word that cell `index` stands for, and whether it has a second.
+    #[inline(always)]
+    fn place(self, index: u32) -> (*mut u32, bool) {
+        let (word, two) = match (self.words % 2, self.cells()) {
+            (0, _) => (2 * index, true),
+            (_, cells) => (2 * index - index / cells, index % cells != cells - 1),
+        };
+        (self.first.wrapping_add(word as usize), two)
+    }
+
+    /// Sends cell `index`, or `failure` in its place.
+    ///
+    /// # Safety
+    /// The cell is of this block's part.
+    #[inline(always)]
+    unsafe fn send(self, cells: Cells, index: u32, flags: u32, failure: u64) {
+        if flags & FENCE != 0 {
+            release(); // E5
+        }
+        let (mut data, (word, two)) = ([failure as u32, (failure >> 32) as u32], self.place(index));
+        if failure == 0 && self.words > 0 {
+            // SAFETY: the caller's promise.
+            data = unsafe { [*word, if two { *word.add(1) } else { 0 }] };
+        }
+        let tag = cells.tag | if failure == 0 { 0 } else { FAILED };
+        Cells { tag, ..cells }.post(index, data);
+    }
+
+    /// # Safety
+    /// Cell `index` is of these parts, and belongs to this thread. If it is the block's own, it has
+    /// been sent, so nothing reads its words now.
+    #[inline(always)]
+    unsafe fn keep(self, index: u32, &Words([low, high, ..]): &Words) {
+        let (word, two) = self.place(index);
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.words > 0 {
+                word.write(low);
+                if two {
+                    word.add(1).write(high);
+                }
+            }
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn send_many(
+    first: *const Cell,
+    tag: u64,
+    part: *mut u32,
+    words: u32,
+    flags: u32,
+    failure: u64,
+) {
+    let (cells, part) = (Cells { first, tag }, Parts { first: part, words });
+    // SAFETY: the caller passes this block's part, and its cells.
+    spread(part.cells() as usize, |index| unsafe {
+        part.send(cells, index as u32, flags, failure)
+    });
+}
+
+/// Reads `count` cells into `parts`, and returns the largest failure among them, or zero. It gives
+/// up when the grid is over; and if there is a `deadline`, then or when the lease must leave.
+///
+/// # Safety
+/// As for [`Parts::keep`], for each of the cells.
+#[inline(always)]
+pub unsafe fn collect(cells: Cells, count: u32, parts: Parts, deadline: u64) -> Option<u64> {
+    // SAFETY: the caller's promise.
+    let worst = unsafe {
+        collect_or_max(
+            cells.first,
+            cells.tag,
+            count,
+            parts.first,
+            parts.words,
+            deadline,
+        )
+    };
+    (worst != u64::MAX).then_some(worst)
+}
+
+/// Takes and returns only scalars, which keeps its callers off the stack.
+#[inline(never)]
+unsafe fn collect_or_max(
+    first: *const Cell,
+    tag: u64,
+    count: u32,
+    to: *mut u32,
+    words: u32,
+    deadline: u64,
+) -> u64 {
+    // SAFETY: only the crew calls this.
+    let desk = unsafe { platform::desk() };
+    let (cells, parts, mut last_look) = (Cells { first, tag }, Parts { first: to, words }, false);
+    loop {
+        let mut missing = false;
+        pipeline::<4, Words>(
+            count as usize,
+            |index| cells.read(index as u32),
+            #[inline(always)]
+            |index, cell| match tag_of(&cell) ^ tag {
+                // SAFETY: the caller's promise.
+                0 => unsafe { parts.keep(index as u32, &cell) },
+                FAILED => {
+                    _ = desk
+                        .grid_failure
+                        .fetch_max(u64::from(cell.0[0]) | u64::from(cell.0[1]) << 32, Relaxed)
+                }
+                _ => missing = true,
+            },
+        );
+        if !crew::any(missing) {
+            break;
+        }
+        if last_look {
+            return u64::MAX;
+        }
+        let late =
+            || deadline != NEVER && (desk.retiring.load(Relaxed) != 0 || now_ns() > deadline);
+        last_look = crew::any(crew::first() && (over(desk) || late()));
+        if last_look {
+            // The leader may have seen every cell and left, before this block saw them.
+            acquire();
+        }
+    }
+    let worst = desk.grid_failure.load(Relaxed);
+    if worst != 0 {
+        crew::sync();
+        desk.grid_failure.store(0, Relaxed);
+    }
+    worst
+}
+
+/// This thread's index from the end. Small loops leave the last warps idle, so those reach an
+/// exchange first.
+#[inline(always)]
+fn last_first() -> u32 {
+    THREADS - 1 - crew::thread() as u32
+}
+
+/// Tries for a while to read `count` cells, `DEPTH` in each thread, and tells whether it did.
+///
+/// # Safety
+/// As for [`collect`].
+#[inline(always)]
+unsafe fn collect_quickly<const DEPTH: usize>(cells: Cells, count: u32, parts: Parts) -> bool {
+    let (thread, mut missing) = (last_first(), count > DEPTH as u32 * THREADS);
+    if thread < count {
+        // Past the end a thread repeats its first cell, which is cheaper than a branch.
+        let mut indices = [thread; DEPTH];
+        for (step, index) in indices.iter_mut().enumerate() {
+            let further = thread + step as u32 * THREADS;
+            *index = if further < count { further } else { thread };
+        }
+        match cells.poll(indices, QUICK_TRIES) {
+            Some(seen) => {
+                for (&index, cell) in indices.iter().zip(&seen) {
+                    // SAFETY: the caller's promise.
+                    unsafe { parts.keep(index, cell) };
+                }
+            }
+            None => missing = true,
+        }
+    }
+    !crew::any(missing)
+}
+
+/// The `exchange` service.
+///
+/// # Safety
+/// As for that service.
+#[inline(always)]
+pub unsafe fn exchange(desk: &Desk, cells: Cells, parts: Parts, flags: u32, failure: u64) -> u64 {
+    let (each, rank) = (parts.cells(), desk.plan().rank);
+    let listens = flags & TO_LEADER == 0 || rank == 0;
+    let count = if listens {
+        each * desk.plan().launch.grid_blocks
+    } else {
+        0
+    };
+    let (ours, thread, mut worst) = (cells.skip(rank * each), last_first(), failure);
+    let own = Parts {
+        first: parts.first.wrapping_add((rank * parts.words) as usize),
+        ..parts
+    };
+    services::sync(desk);
+    cells.used(desk);
+    // SAFETY: the caller's promise; each cell is sent by one thread, and kept by one.
+    unsafe {
+        // The size of a part is usually a constant, which leaves one arm of each choice.
+        if each > THREADS {
+            send_many(ours.first, ours.tag, own.first, own.words, flags, failure);
+        } else if thread < each {
+            own.send(ours, thread, flags, failure);
+        }
+        let done = match each {
+            ..=4 => collect_quickly::<1>(cells, count, parts),
+            _ => collect_quickly::<5>(cells, count, parts),
+        };
+        if !done {
+            cold_path();
+            worst = collect(cells, count, parts, NEVER).unwrap_or_else(|| kernel::abandon());
+        }
+    }
+    if flags & FENCE != 0 && listens {
+        acquire();
+    }
+    worst
+}

@@ -1,0 +1,4 @@
+//! Requests that run on many blocks.
+
+pub mod blocks;
+pub mod exchange;

@@ -1,0 +1,301 @@
+//! A block's working memory: shared memory on the GPU, and a heap box on the CPU.
+
+use core::cell::UnsafeCell;
+use core::hint::select_unpredictable;
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use crate::abi::{PARTIAL_BYTES, SMALL_BYTES};
+use crate::serve::lease::claim::Claim;
+use crate::wire::{
+    BATCH_BYTES, Board, CELL_BYTES, COPIES, Common, Head, Home, Launch, NARROW_CELLS, PanicSite,
+    Request, Ring, SEQ_MASK, Words,
+};
+
+/// The most requests that the crew reads at once. The CPU runs a batch one request after another,
+/// so it keeps them short.
+pub const WINDOW: usize = if cfg!(target_arch = "nvptx64") {
+    128
+} else {
+    8
+};
+/// Cells of staging for each request of a batch. The odd count spreads threads over the banks.
+pub const ENTRY_CELLS: usize = BATCH_BYTES / 16 + 1;
+/// Cells of staging for one request, or for a whole batch. A tagged message ends in a whole cell.
+const STAGE_CELLS: usize = max(SMALL_BYTES / 16 + 1, WINDOW * ENTRY_CELLS);
+
+const fn max(a: usize, b: usize) -> usize {
+    if a > b { a } else { b }
+}
+
+/// A value that threads of a block hand to each other across a barrier or the claim.
+#[repr(transparent)]
+pub struct Var<T>(UnsafeCell<T>);
+
+impl<T> Var<T> {
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub fn new(value: T) -> Self {
+        Self(UnsafeCell::new(value))
+    }
+
+    #[inline(always)]
+    pub fn ptr(&self) -> *mut T {
+        self.0.get()
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> T
+    where
+        T: Copy,
+    {
+        // SAFETY: the serve loop puts a barrier between a write and any other thread's read.
+        unsafe { *self.ptr() }
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: T) {
+        // SAFETY: as in `get`.
+        unsafe { self.ptr().write(value) }
+    }
+}
+
+/// What the crew is to do.
+#[derive(Clone, Copy)]
+#[repr(C, align(16))]
+pub struct Job {
+    pub request: Request,
+    pub seq: u32,
+    /// With none set, the whole request is staged and can run at once.
+    pub flags: u32,
+}
+
+impl Job {
+    /// Only the head is staged.
+    pub const PARTIAL: u32 = 1;
+    /// The request may have been cancelled, or the runtime killed.
+    pub const SUSPECT: u32 = 2;
+    /// A scout has run the handler, and left its outcome on the desk.
+    pub const RAN: u32 = 4;
+    /// A run of window entries is being served; see [`Job::batch`].
+    pub const BATCH: u32 = 8;
+    /// The lease is over.
+    pub const LEAVE: u32 = 16;
+    /// The handler panicked on a scout.
+    pub const PANICKED: u32 = 32;
+    /// The scouts have missed a request, so the ring is worth reading in bulk.
+    pub const BEHIND: u32 = 64;
+    /// A follower has staged the request in device memory, being too long for the desk.
+    #[cfg(target_arch = "nvptx64")]
+    pub const LONG: u32 = 128;
+
+    /// A job that is not about one request.
+    #[inline(always)]
+    pub fn order(seq: u32, flags: u32) -> Self {
+        Self {
+            request: Request(Head { low: 0, high: 0 }),
+            seq,
+            flags,
+        }
+    }
+
+    /// Serves `count` window entries from `first` on; the first is request `seq`.
+    #[inline(always)]
+    pub fn batch(seq: u32, first: u32, count: u32) -> Self {
+        let range = Head {
+            low: first,
+            high: count,
+        };
+        Self {
+            request: Request(range),
+            seq: seq & SEQ_MASK,
+            flags: Self::BATCH,
+        }
+    }
+
+    /// The `first` and `count` of a batch.
+    #[inline(always)]
+    pub fn entries(self) -> (usize, usize) {
+        (self.request.0.low as usize, self.request.0.high as usize)
+    }
+}
+
+/// Where a scout runs a request.
+#[repr(C)]
+pub struct Bench {
+    pub input: Var<[Words; NARROW_CELLS * CELL_BYTES / 16]>,
+    pub outcome: Var<u64>,
+}
+
+/// What stays the same for a whole lease.
+#[derive(Clone, Copy)]
+pub struct Plan {
+    pub launch: Launch,
+    pub requests: Ring,
+    pub replies: Ring,
+    pub board: *const Board,
+    /// This block's device memory.
+    pub memory: *mut u8,
+    /// Its areas for messages that are too long for shared memory.
+    pub large_input: *mut u8,
+    pub large_output: *mut u8,
+    /// The device memory of the block that polls this lane.
+    pub home: *const Home,
+    pub lane: u32,
+    /// This block's place in the grid, and zero outside it.
+    pub rank: u32,
+    pub in_grid: u32,
+    pub deadline: u64,
+}
+
+/// Any bytes are a valid desk, and the start of a lease sets every field that is read before written.
+#[repr(C, align(128))]
+pub struct Desk {
+    pub job: Var<Job>,
+    /// The outcome of a request that is served alone.
+    pub outcome: Var<u64>,
+    pub claim: Claim,
+    /// Cells that scouts read, and the cells of the last request.
+    pub width: AtomicU32,
+    pub last_cells: Var<u32>,
+    /// Turns for each scout in 2^32 cycles.
+    pub rate: AtomicU32,
+    /// The watcher's copies of the control words.
+    pub stopping: AtomicU32,
+    pub retiring: AtomicU32,
+    pub cancel_until: AtomicU32,
+    pub cancel_count: AtomicU32,
+    /// The crew will serve nothing more in this lease.
+    pub quitting: AtomicU32,
+    /// The pollers are to exit.
+    pub leaving: AtomicU32,
+    /// A handler has panicked.
+    pub panicked: AtomicU32,
+    /// The round of the roll call that this lane last checked in to, plus one.
+    pub checked_in: Var<u32>,
+    /// When this lane first answered the roll call, or zero.
+    pub answered_at: Var<u64>,
+    /// The first window entry that is not whole, and the first that cannot be batched.
+    pub first_missing: AtomicU32,
+    pub first_alone: AtomicU32,
+    /// The request of a batch that is running, where the CPU runs a batch one by one.
+    pub entry: Var<u32>,
+    /// The last tag that the grid used.
+    pub grid_tag: Var<u64>,
+    /// What `grid_tag` was when the running request began.
+    pub grid_asked: Var<u64>,
+    /// The cells of the next request that followers poll.
+    pub grid_width: Var<u32>,
+    /// The largest failure that the running exchange has brought, and zero between exchanges.
+    pub grid_failure: AtomicU64,
+    pub plan: Var<Plan>,
+    pub panic_site: Var<PanicSite>,
+    pub partials: Var<[Words; 8 * PARTIAL_BYTES / 16]>,
+    /// For each window entry: the tag words of its head.
+    pub tags: [Var<Words>; WINDOW],
+    /// For each window entry: the header of its reply.
+    pub results: [Var<Head>; WINDOW],
+    /// For each running request: its number, and the count of cancellations at which it was last
+    /// found wanted.
+    pub cleared: [Var<[u32; 2]>; WINDOW],
+    benches: [Bench; COPIES],
+    pub input: Var<[Words; SMALL_BYTES / 16 + 1]>,
+    pub window: Var<[Words; WINDOW * ENTRY_CELLS]>,
+    pub output: Var<[Words; STAGE_CELLS]>,
+}
+
+impl Desk {
+    #[inline(always)]
+    pub fn plan(&self) -> &Plan {
+        // SAFETY: the plan is written once, before the barrier that starts the lease.
+        unsafe { &*self.plan.ptr() }
+    }
+
+    #[inline(always)]
+    pub fn board(&self) -> &Board {
+        // SAFETY: the host keeps a lease's memory until it has left, here and below.
+        unsafe { &*self.plan().board }
+    }
+
+    #[inline(always)]
+    pub fn home(&self) -> &Home {
+        // SAFETY: see `board`.
+        unsafe { &*self.plan().home }
+    }
+
+    #[inline(always)]
+    pub fn common(&self) -> &Common {
+        // SAFETY: see `board`.
+        unsafe { &*(self.plan().launch.common as *const Common) }
+    }
+
+    /// Whether this block is the grid's leader or one of its followers.
+    #[cfg(target_arch = "nvptx64")]
+    #[inline(always)]
+    pub fn in_grid(&self) -> bool {
+        crate::platform::has_grid() && self.plan().in_grid != 0
+    }
+
+    #[inline(always)]
+    pub fn bench(&self, scout: usize) -> &Bench {
+        &self.benches[scout.min(COPIES - 1)]
+    }
+
+    /// Where a request of `len` bytes is staged.
+    #[inline(always)]
+    pub fn input_for(&self, len: usize) -> *mut u8 {
+        select_unpredictable(
+            len <= SMALL_BYTES,
+            self.input.ptr().cast(),
+            self.plan().large_input,
+        )
+    }
+
+    /// Where a reply of `len` bytes is staged.
+    #[inline(always)]
+    pub fn output_for(&self, len: usize) -> *mut u8 {
+        select_unpredictable(
+            len <= SMALL_BYTES,
+            self.output.ptr().cast(),
+            self.plan().large_output,
+        )
+    }
+
+    /// Where the request of a window entry is staged.
+    #[inline(always)]
+    pub fn entry_input(&self, entry: usize) -> *mut u8 {
+        self.window
+            .ptr()
+            .cast::<Words>()
+            .wrapping_add(entry * ENTRY_CELLS)
+            .cast()
+    }
+
+    /// Where the reply of a window entry is staged.
+    #[inline(always)]
+    pub fn entry_output(&self, entry: usize) -> *mut u8 {
+        self.output
+            .ptr()
+            .cast::<Words>()
+            .wrapping_add(entry * ENTRY_CELLS)
+            .cast()
+    }
+
+    /// The header of a window entry that is known to be whole.
+    #[inline(always)]
+    pub fn entry_request(&self, entry: usize) -> Request {
+        Request(Head::unpack(self.tags[entry % WINDOW].get().0))
+    }
+
+    /// Keeps a copy of [`Control::cancels`](crate::wire::Control::cancels).
+    #[inline(always)]
+    pub fn note_cancels(&self, cancels: u64) {
+        self.cancel_until.store(cancels as u32, Relaxed);
+        self.cancel_count.store((cancels >> 32) as u32, Relaxed);
+    }
+
+    /// Whether request `seq` is old enough for a cancellation to mean it.
+    #[inline(always)]
+    pub fn maybe_cancelled(&self, seq: u32) -> bool {
+        let ahead = crate::wire::distance(seq, self.cancel_until.load(Relaxed));
+        ahead.wrapping_sub(1) < crate::wire::MAX_SLOTS as u32
+    }
+}

@@ -1,0 +1,181 @@
+//! The roll call by which lanes agree to leave.
+//!
+//! A successor starts only when every block has left, so a lane that left alone would be dead
+//! while another finished a long handler. Past the deadline each lane therefore *checks in* between
+//! two requests and serves on. When all have checked in, each *votes*: it stops taking requests
+//! and waits for the rest. If one of them has begun another long handler by then, the vote times
+//! out and a new round starts. Later rounds wait twice as long as the lease is overdue, so
+//! handlers that keep overlapping cannot hold the GPU, while one that never returns never checks
+//! in and so stalls no other lane.
+//!
+//! Shortly before the deadline each lane *invites* the successor, between two requests. That is
+//! then first in line when this lease frees its SMs, where a neighbour's block would otherwise
+//! take them.
+
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::platform::{invite_successor, now_ns, relax};
+use crate::serve::lease::block::Desk;
+
+/// How long the first vote of a lease waits.
+const FIRST_PATIENCE_NS: u64 = 100_000;
+
+/// How long the GPU takes to put an invited successor in line.
+const NOTICE_NS: u64 = if cfg!(target_arch = "nvptx64") {
+    20_000
+} else {
+    0
+};
+
+/// Three counts of lanes, the round, and two flags.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Roll(u64);
+
+impl Roll {
+    const PRESENT: u64 = 1;
+    const CHECKED_IN: u64 = 1 << 12;
+    const VOTED: u64 = 1 << 24;
+    const ROUND: u64 = 1 << 36;
+    const OVERTIME: u64 = 1 << 62;
+    const AGREED: u64 = 1 << 63;
+
+    fn word(desk: &Desk) -> &AtomicU64 {
+        &desk.common().rolls[desk.plan().launch.lease as usize % 4]
+    }
+
+    #[inline(always)]
+    pub fn read(desk: &Desk) -> Self {
+        Self(Self::word(desk).load(Relaxed))
+    }
+
+    fn count(self, unit: u64) -> u64 {
+        self.0 / unit % (1 << 12)
+    }
+
+    fn round(self) -> u32 {
+        (self.0 / Self::ROUND % (1 << 26)) as u32
+    }
+
+    fn agreed(self) -> bool {
+        self.0 & Self::AGREED != 0
+    }
+
+    fn has_me(self, desk: &Desk) -> bool {
+        desk.checked_in.get() == self.round() + 1
+    }
+
+    fn complete(self) -> bool {
+        self.count(Self::CHECKED_IN) == self.count(Self::PRESENT)
+    }
+
+    /// Applies `change` to the latest roll, for which `self` is a guess.
+    fn update(mut self, desk: &Desk, change: impl Fn(Self) -> u64) -> Self {
+        loop {
+            let mut next = Self(change(self));
+            if next.count(Self::VOTED) == next.count(Self::PRESENT) {
+                next.0 |= Self::AGREED;
+            }
+            match Self::word(desk).compare_exchange(self.0, next.0, Relaxed, Relaxed) {
+                Ok(_) => return next,
+                Err(latest) => self = Self(latest),
+            }
+        }
+    }
+
+    /// Counts this lane in. Only lanes that are on the GPU count, so one that waits for an SM
+    /// cannot keep the others there.
+    pub fn join(desk: &Desk) -> Self {
+        desk.checked_in.set(0);
+        desk.answered_at.set(0);
+        desk.common().rolls[(desk.plan().launch.lease as usize + 2) % 4].store(0, Relaxed);
+        Self(Self::word(desk).fetch_add(Self::PRESENT, Relaxed) + Self::PRESENT)
+    }
+
+    /// Counts this lane out, and hurries the others.
+    pub fn resign(self, desk: &Desk) {
+        self.update(desk, |roll| {
+            let checked_in = if roll.has_me(desk) {
+                Self::CHECKED_IN
+            } else {
+                0
+            };
+            (roll.0 - Self::PRESENT - checked_in) | Self::OVERTIME
+        });
+    }
+
+    /// Whether the lane should stop between requests and call [`Roll::answer`].
+    #[inline(always)]
+    pub fn calls(self, desk: &Desk, now: u64) -> bool {
+        let notice = if desk.answered_at.get() == 0 {
+            NOTICE_NS
+        } else {
+            0
+        };
+        self.overtime(desk, now + notice)
+            && (self.agreed() || !self.has_me(desk) || self.complete())
+    }
+
+    #[inline(always)]
+    fn overtime(self, desk: &Desk, now: u64) -> bool {
+        self.0 & Self::OVERTIME != 0 || now >= desk.plan().deadline
+    }
+
+    /// Takes the lane's next step towards leaving. Returns whether the lanes agreed to.
+    pub fn answer(self, desk: &Desk) -> bool {
+        let (now, retiring) = (now_ns(), desk.retiring.load(Relaxed) != 0);
+        if desk.answered_at.get() == 0 {
+            desk.answered_at.set(now);
+            invite_successor();
+        }
+        let agreed = (retiring || self.overtime(desk, now)) && self.vote(desk);
+        // After a handler that overran the deadline, the invitation has only just gone out.
+        while agreed && !retiring && now_ns() < desk.answered_at.get() + NOTICE_NS / 2 {
+            relax();
+        }
+        agreed
+    }
+
+    /// Checks in and, if everyone has, votes.
+    fn vote(mut self, desk: &Desk) -> bool {
+        if !self.agreed() && !self.has_me(desk) {
+            // The round cannot end before this lane has checked in, unless it joined late.
+            self = self.update(desk, |roll| (roll.0 + Self::CHECKED_IN) | Self::OVERTIME);
+            desk.checked_in.set(self.round() + 1);
+        }
+        if self.agreed() || !self.complete() {
+            return self.agreed();
+        }
+        let (round, start) = (self.round(), now_ns());
+        let in_round = |roll: Self| roll.round() == round && !roll.agreed();
+        let overdue = if round == 0 {
+            0
+        } else {
+            start.saturating_sub(desk.plan().deadline.min(desk.answered_at.get()))
+        };
+        let patience = FIRST_PATIENCE_NS * (1 + u64::from(round)) + 2 * overdue;
+        self = self.update(desk, |roll| {
+            if in_round(roll) {
+                roll.0 + Self::VOTED
+            } else {
+                roll.0
+            }
+        });
+        while in_round(self) {
+            relax();
+            self = Self::read(desk);
+            let stop = desk.board().control.stop.load(Relaxed) != 0;
+            if stop || now_ns().saturating_sub(start) > patience {
+                let counts = (Self::ROUND - 1) & !(Self::CHECKED_IN - 1);
+                let next_round = |roll: Self| (roll.0 & !counts) + Self::ROUND;
+                self = self.update(desk, |roll| {
+                    if in_round(roll) {
+                        next_round(roll)
+                    } else {
+                        roll.0
+                    }
+                });
+            }
+        }
+        self.agreed()
+    }
+}

@@ -1,0 +1,4 @@
+//! Finding the next request.
+
+pub mod control;
+pub mod scout;

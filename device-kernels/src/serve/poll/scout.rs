@@ -1,0 +1,313 @@
+//! Spotting the next request, by a warp that reads a timed copy or the ring's head.
+//!
+//! Every instruction from a read's return to the reply's store is part of the round trip, and a
+//! lone warp needs about five cycles for each and thirty for a jump. So the checks are arithmetic
+//! that ends in one vote, and a scout runs a small `thread` request itself.
+
+use core::hint::cold_path;
+
+use crate::abi::status;
+use crate::platform::warp::{self, Each};
+use crate::platform::{self, crew};
+use crate::serve::execute::staging::{follow_width, put_cell, stage};
+use crate::serve::lease::block::{Bench, Desk, Job};
+use crate::wire::{
+    CELL_BYTES, Cell, HEAD_CELLS, Head, NARROW_CELLS, Reply, Request, SEQ_MASK, Strip, Words,
+    acquire, head_tag, tail_tag,
+};
+
+/// How far past the cursor a request may be when the read that finds it starts. With the host's
+/// wiping of the copies, this keeps a 15-bit tag from ever naming two requests (E2).
+const REACH: u32 = 64;
+
+/// In place of an outcome: the scout did not get the lane.
+const NOT_RUN: u64 = u64::MAX;
+
+/// What a poller's turn came to.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Turn {
+    Nothing,
+    /// The scout has answered a request.
+    Served,
+    /// The crew has a job.
+    Posted,
+    /// The crew has the order to leave.
+    Left,
+}
+
+/// What a warp read: `ROWS` cells for each thread.
+pub struct Sight<const ROWS: usize> {
+    cells: Each<[Words; ROWS]>,
+    /// The payload bytes in those cells.
+    reach: u32,
+    /// The lane's cursor before the read.
+    cursor: u32,
+}
+
+/// A request that a warp has seen and that may be yet to run.
+#[derive(Clone, Copy)]
+pub struct Sighting {
+    pub seq: u32,
+    pub request: Request,
+    /// Whether the warp has all of it, rather than just its head.
+    pub whole: bool,
+}
+
+impl<const ROWS: usize> Sight<ROWS> {
+    /// Reads the first `width` of `cells`.
+    #[inline(always)]
+    pub fn read(cells: &[Cell], width: u32, cursor: u32) -> Self {
+        let cells = Each::new(|thread| {
+            let mut rows = [Words::default(); ROWS];
+            for (row, value) in rows.iter_mut().enumerate() {
+                let index = row * 32 + thread;
+                if let Some(cell) = cells.get(index).filter(|_| (index as u32) < width) {
+                    *value = cell.load();
+                }
+            }
+            rows
+        });
+        Self {
+            cells,
+            reach: width * CELL_BYTES as u32,
+            cursor,
+        }
+    }
+
+    /// The tag words of the head.
+    #[inline(always)]
+    fn tags(&self) -> [u32; HEAD_CELLS] {
+        let tag = |cell| self.cells.word(cell, |rows| rows[0].tag());
+        [tag(0), tag(1), tag(2), tag(3)]
+    }
+
+    /// Whether every cell that was read belongs to request `seq` (E1). What they should hold is
+    /// worked out while the read is on its way, so this is quicker than [`Sight::request`].
+    #[inline(always)]
+    fn all_of(&self, seq: u32) -> bool {
+        self.cells.all(|thread, rows| {
+            let differences = rows.iter().enumerate().map(|(row, cell)| {
+                let index = (row * 32 + thread) as u32;
+                let (tag, mask) = if index < HEAD_CELLS as u32 {
+                    (head_tag(seq), 0xffff)
+                } else {
+                    (tail_tag(seq), u32::MAX)
+                };
+                (cell.tag() ^ tag)
+                    & platform::opaque(if index * (CELL_BYTES as u32) < self.reach {
+                        mask
+                    } else {
+                        0
+                    })
+            });
+            differences.fold(0, |all, difference| all | difference) == 0
+        })
+    }
+
+    /// The request in the cells, unless they are stale or half written.
+    #[inline(always)]
+    pub fn request(&self) -> Option<Sighting> {
+        let tags = self.tags();
+        let (lead, head) = (Head::lead(tags[0], self.cursor), Head::unpack(tags));
+        let seq = (self.cursor + lead) & SEQ_MASK;
+        let whole = head.within(self.reach);
+        let seen = if whole { head.bytes() as u32 } else { 0 };
+        // E1: one cell cannot vouch for another, even on the same line.
+        let sound = self.cells.all(|thread, rows| {
+            rows.iter()
+                .enumerate()
+                .fold(lead < REACH, |sound, (row, cell)| {
+                    let index = (row * 32 + thread) as u32;
+                    let in_head = index < HEAD_CELLS as u32;
+                    let head_ok = (cell.tag() ^ head_tag(seq)) & 0xffff == 0;
+                    let tail_ok =
+                        (index * CELL_BYTES as u32 >= seen) | (cell.tag() == tail_tag(seq));
+                    sound & ((in_head & head_ok) | (!in_head & tail_ok))
+                })
+        });
+        sound.then_some(Sighting {
+            seq,
+            request: Request(head),
+            whole,
+        })
+    }
+
+    #[inline(always)]
+    fn stage_at(&self, message: *mut u8) {
+        self.cells.visit(|thread, rows| {
+            for (row, cell) in rows.iter().enumerate() {
+                // SAFETY: callers pass an area of their own that is wider than what was read.
+                unsafe { stage(message, row * 32 + thread, *cell) };
+            }
+        });
+    }
+
+    /// Takes the lane and hands the request to the crew, unless another warp was first. With
+    /// `patient` it waits for the requests before it.
+    #[inline(always)]
+    pub fn post(&self, desk: &Desk, sighting: Sighting, flags: u32, patient: bool) -> Turn {
+        let Sighting {
+            seq,
+            request,
+            whole,
+        } = sighting;
+        let mut suspect = desk.maybe_cancelled(seq);
+        if !desk.claim.take(seq) {
+            cold_path();
+            if !(patient && desk.claim.take_in_turn(seq, REACH)) {
+                return Turn::Nothing;
+            }
+            let cursor = warp::uniform(desk.claim.cursor());
+            if cursor != seq {
+                desk.job.set(Job::order(cursor, Job::BEHIND));
+                crew::wake();
+                return Turn::Posted;
+            }
+            suspect = desk.maybe_cancelled(seq);
+        }
+        self.stage_at(desk.input.ptr().cast());
+        let flags =
+            flags | (u32::from(!whole) * Job::PARTIAL) | (u32::from(suspect) * Job::SUSPECT);
+        // Every thread writes the same value, which is quicker than choosing one.
+        desk.job.set(Job {
+            request,
+            seq,
+            flags,
+        });
+        if request.has(Request::FENCED | Request::READS) {
+            acquire(); // E3, E4
+        }
+        crew::wake();
+        Turn::Posted
+    }
+}
+
+/// A warp that reads one timed copy.
+pub struct Scout<'a> {
+    copy: &'a [Cell],
+    bench: &'a Bench,
+    /// Where each thread's cell of a reply goes.
+    strips: Each<Strip>,
+}
+
+impl<'a> Scout<'a> {
+    #[inline(always)]
+    pub fn new(desk: &'a Desk, index: usize) -> Self {
+        let plan = desk.plan();
+        Self {
+            copy: plan.requests.copy(index),
+            bench: desk.bench(index),
+            strips: Each::new(|thread| plan.replies.strip(thread)),
+        }
+    }
+
+    /// Reads `width` cells of the copy, and acts on them.
+    #[inline(always)]
+    pub fn look<const ROWS: usize>(&self, desk: &Desk, width: u32) -> Turn {
+        let (cursor, busy) = desk.claim.peek();
+        let sight = Sight::<ROWS>::read(self.copy, width, cursor);
+        let expected = (cursor + u32::from(busy)) & SEQ_MASK;
+        // A cancellation that comes during the read is too late, as one just after it would be.
+        let doubtful = desk.maybe_cancelled(expected);
+        let small_below = platform::opaque(if doubtful { 0 } else { sight.reach + 1 });
+        if ROWS == 1 {
+            sight.stage_at(self.bench.input.ptr().cast());
+            warp::sync();
+        }
+        let (request, seq) = (Request(Head::unpack(sight.tags())), expected);
+        if !sight.all_of(expected) {
+            cold_path();
+            match sight.request() {
+                Some(sighting) if sighting.seq == expected => {}
+                Some(sighting) => return sight.post(desk, sighting, 0, true),
+                None => return Turn::Nothing,
+            }
+        }
+        if ROWS == 1
+            && request.is_plain_below(small_below)
+            && let Some(turn) = self.serve(
+                desk,
+                Job {
+                    request,
+                    seq,
+                    flags: 0,
+                },
+            )
+        {
+            return turn;
+        }
+        sight.post(
+            desk,
+            Sighting {
+                seq,
+                request,
+                whole: request.0.within(sight.reach),
+            },
+            0,
+            true,
+        )
+    }
+
+    /// Runs the staged request and answers it, unless the lane is not free for it.
+    #[inline(always)]
+    fn serve(&self, desk: &Desk, job: Job) -> Option<Turn> {
+        let (input, output) = (
+            self.bench.input.ptr().cast(),
+            desk.output.ptr().cast::<u8>(),
+        );
+        let (op, len) = (job.request.op(), job.request.0.bytes() as u32);
+        warp::first(|| {
+            let mut outcome = NOT_RUN;
+
+            if desk.claim.take_alone(job.seq) {
+                desk.job.set(job);
+                // SAFETY: the request is staged whole, and the host has checked it against the
+                // manifest.
+                outcome = unsafe { platform::run_express(op, input, len, output) };
+            }
+            self.bench.outcome.set(outcome);
+        });
+        let outcome = self.bench.outcome.get();
+        // SAFETY: the staging area holds more than a warp's cells. Another warp may be writing it
+        // only if this one has not run the request, and then the words are not used.
+        let word = |index: usize| unsafe { output.cast::<u32>().add(index).read_volatile() };
+        let payloads = Each::new(|thread| [0, 1, 2].map(|at| word(thread * 3 + at)));
+        // Success is status zero, so this also catches every failure.
+        if outcome > (NARROW_CELLS * CELL_BYTES) as u64 {
+            cold_path();
+            return (outcome != NOT_RUN).then(|| hand_over(desk, job, outcome));
+        }
+        let reply = Reply::new(status::OK, 0, outcome as usize, false);
+        payloads.visit_with(&self.strips, |thread, payload, strip| {
+            let (cell, tag) = (strip.at(job.request.slot()), reply.0.tag(job.seq, thread));
+            if reply.0.has_cell(thread) {
+                // SAFETY: the cell is the reply's, and the request names a slot of this ring.
+                unsafe { put_cell(cell, *payload, tag) };
+            }
+        });
+        warp::sync();
+        warp::first(|| {
+            follow_width(desk, job.request);
+            desk.claim.release(1);
+        });
+        Some(Turn::Served)
+    }
+}
+
+/// Leaves a reply that a warp cannot write to the crew.
+#[inline(always)]
+fn hand_over(desk: &Desk, job: Job, outcome: u64) -> Turn {
+    let panicked = (outcome >> 32) as u32 == status::PANICKED;
+    desk.outcome.set(outcome);
+    desk.job.set(Job {
+        flags: if panicked { Job::PANICKED } else { Job::RAN },
+        ..job
+    });
+    crew::wake();
+    // On the GPU the thread that panicked has exited, so this warp can poll no more.
+    #[cfg(target_arch = "nvptx64")]
+    if panicked {
+        platform::exit();
+    }
+    Turn::Posted
+}

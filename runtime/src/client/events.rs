@@ -1,0 +1,103 @@
+//! Events, which come from the device beside replies.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam::channel::RecvTimeoutError;
+use warpmail_device::Message;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::mailbox::{EventBytes, Mailbox};
+
+/// Receives what handlers send with `cx.emit()`: each lane's events in order, and each event at
+/// one receiver.
+///
+/// Each lane holds 256 events and log lines, which the host collects about once a millisecond,
+/// and up to 4096 events then wait for a receiver. Any more are dropped, and counted in
+/// [`Stats::events_dropped`](crate::Stats::events_dropped).
+///
+/// ```
+/// use std::time::Duration;
+/// use warpmail::{Backend, Failure, Program, Runtime, Thread};
+///
+/// fn count(cx: &mut Thread<Counter>, to: &u32, _: &mut ()) -> Result<(), Failure> {
+///     (1..=*to).for_each(|done| cx.emit(&(done * cx.params())));
+///     Ok(())
+/// }
+/// warpmail::program! {
+///     struct Counter {
+///         params: u32,
+///         event: u32,
+///     }
+///     thread Count(u32) -> () = count;
+/// }
+///
+/// # // SAFETY: the CPU backend runs no GPU code.
+/// # let program = unsafe { Program::from_ptx::<Counter>("") };
+/// let runtime = Runtime::builder().backend(Backend::Cpu).start(program)?;
+/// runtime.params::<Counter>()?.set(&10);
+/// runtime.client::<Count>()?.send(&2)?;
+/// let events = runtime.events::<Counter>()?;
+/// assert_eq!(events.recv_timeout(Duration::from_secs(10))?, 10);
+/// # Ok::<(), warpmail::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Events<T> {
+    mailbox: Arc<Mailbox>,
+    event: PhantomData<fn() -> T>,
+}
+
+impl<T: Message> Events<T> {
+    pub(crate) fn open(mailbox: &Arc<Mailbox>) -> Result<Self> {
+        mailbox.manifest.check_type::<T>("event")?;
+        Ok(Self {
+            mailbox: mailbox.clone(),
+            event: PhantomData,
+        })
+    }
+
+    fn decode(bytes: EventBytes) -> T {
+        bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&bytes)[..size_of::<T>()])
+    }
+
+    /// The next event, if one has come.
+    pub fn try_recv(&self) -> Option<T> {
+        let receiver = &self.mailbox.events.receiver;
+        let next = receiver.try_recv().or_else(|_| {
+            self.mailbox.collect_events();
+            receiver.try_recv()
+        });
+        next.ok().map(Self::decode)
+    }
+
+    /// Waits at most `timeout` for the next event. One that comes during the wait is seen within
+    /// about a millisecond.
+    ///
+    /// # Errors
+    /// If none came in time, or the runtime has stopped and all its events have been received.
+    pub fn recv_timeout(&self, timeout: Duration) -> Result<T> {
+        if let Some(event) = self.try_recv() {
+            return Ok(event);
+        }
+        self.mailbox
+            .events
+            .receiver
+            .recv_timeout(timeout)
+            .map(Self::decode)
+            .map_err(|cause| match cause {
+                RecvTimeoutError::Timeout => Error::new(
+                    ErrorKind::Timeout,
+                    format!("no event came within {timeout:?}"),
+                ),
+                RecvTimeoutError::Disconnected => self.mailbox.closed_error(),
+            })
+    }
+}
+
+impl<T> fmt::Debug for Events<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Events").finish_non_exhaustive()
+    }
+}

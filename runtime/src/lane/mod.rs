@@ -1,0 +1,115 @@
+//! The host's end of one lane. `docs/protocol.md` numbers the ordering edges that comments cite.
+//!
+//! A request takes the next sequence number and any free slot. Its head goes to the ring in
+//! order; the slot holds the rest of it, takes the reply, and is free again once that is
+//! collected. So a ticket that nobody collects costs one slot and holds up nothing.
+//!
+//! Holding a slot proves that the head to be overwritten has been read: the device reads heads in
+//! order, and otherwise one request more than there are slots would be unanswered.
+
+mod cells;
+mod control;
+mod guard;
+#[cfg(all(test, loom))]
+mod models;
+mod receive;
+mod send;
+mod slot;
+mod write;
+
+use std::cell::UnsafeCell;
+use std::sync::Arc;
+
+pub use control::End;
+use crossbeam::utils::CachePadded;
+pub use guard::Turn;
+pub use receive::Arrival;
+pub use slot::{Keepsake, Place};
+use warpmail_device::wire::{Board, Ring};
+pub use write::{Envelope, ParamStore};
+
+use crate::sync::{AtomicBool, AtomicU32, AtomicU64, Bell, Ordering::Relaxed};
+
+/// What a lane is made from.
+pub struct Parts {
+    pub requests: Ring,
+    pub replies: Ring,
+    pub board: *const Board,
+    pub copies: usize,
+    pub write_combined: bool,
+    pub first_seq: u64,
+    /// Rung by the first request after the lane was parked.
+    pub keeper: Arc<Bell>,
+    pub params: Arc<ParamStore>,
+}
+
+pub struct Lane {
+    parts: Parts,
+    slots: Box<[slot::Slot]>,
+    guests: Box<[slot::Guest]>,
+    /// The slot of each recent request, at its sequence number.
+    order: Box<[AtomicU32]>,
+    producer: CachePadded<Producer>,
+    /// No request before this one is unanswered.
+    answered: CachePadded<AtomicU64>,
+    /// One bit for each slot that the poller looks after.
+    watched: Box<[AtomicU64]>,
+    /// Some slot may be waiting for [`Lane::sweep`].
+    littered: AtomicBool,
+    stop_sent: AtomicBool,
+    end: AtomicU64,
+    cancel_until: AtomicU64,
+    pub refused: AtomicU64,
+    pub timed_out: AtomicU64,
+}
+
+struct Producer {
+    /// The next sequence number, and four flags: see `guard`.
+    tail: AtomicU64,
+    /// Belongs to whoever holds the [`Turn`].
+    writer: UnsafeCell<guard::Writer>,
+}
+
+// SAFETY: the board is atomics, and the writer is guarded by the tail's `BUSY` flag.
+unsafe impl Send for Lane {}
+// SAFETY: as above.
+unsafe impl Sync for Lane {}
+
+impl Lane {
+    /// # Safety
+    /// The rings and the board are zeroed, used by no other lane, and outlive this one.
+    pub unsafe fn new(parts: Parts) -> Self {
+        let (slots, first) = (parts.requests.geometry.slots(), parts.first_seq);
+        let writer = UnsafeCell::new(guard::Writer::default());
+        let lane = Self {
+            slots: (0..slots).map(|_| slot::Slot::new(first)).collect(),
+            guests: (0..slots).map(|_| slot::Guest::default()).collect(),
+            order: (0..slots).map(|_| AtomicU32::new(0)).collect(),
+            producer: CachePadded::new(Producer {
+                tail: AtomicU64::new(first << guard::FLAG_BITS),
+                writer,
+            }),
+            answered: CachePadded::new(AtomicU64::new(first)),
+            watched: (0..slots.div_ceil(64)).map(|_| AtomicU64::new(0)).collect(),
+            littered: AtomicBool::new(false),
+            stop_sent: AtomicBool::new(false),
+            end: AtomicU64::new(0),
+            cancel_until: AtomicU64::new(0),
+            refused: AtomicU64::new(0),
+            timed_out: AtomicU64::new(0),
+            parts,
+        };
+        // Far from any request, so that none is suspected of being cancelled.
+        lane.board()
+            .control
+            .cancels
+            .store(u64::from(first as u32), Relaxed);
+        lane
+    }
+
+    #[inline(always)]
+    pub fn board(&self) -> &Board {
+        // SAFETY: `new` vouches for it.
+        unsafe { &*self.parts.board }
+    }
+}

@@ -1,0 +1,136 @@
+//! Who gets a slot, who frees it, and who is woken for it.
+
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+
+use loom::thread;
+
+use super::rig::{ECHO, Rig, Shape, join, model, until};
+use crate::lane::Place;
+use crate::sync::Bell;
+
+#[test]
+fn claim_against_claim() {
+    model(3, || {
+        let rig = Rig::new(Shape {
+            slots: 2,
+            ..Shape::TAGGED
+        });
+        let other = rig.spawn(|rig| rig.send(ECHO, &[]).unwrap());
+        let (mine, other) = (rig.send(ECHO, &[]).unwrap(), other.join().unwrap());
+        assert!(mine.slot != other.slot && mine.seq + other.seq == 1);
+        assert_eq!((rig.lane.submitted(), rig.send(ECHO, &[])), (2, None));
+    });
+}
+
+#[test]
+fn taking_a_lane_against_a_shared_request() {
+    model(3, || {
+        let rig = Rig::new(Shape::TAGGED);
+        let shared = rig.spawn(|rig| {
+            // SAFETY: an empty request fits any ring.
+            (rig.lane.shared_turn())
+                .and_then(|mut turn| unsafe { turn.push(ECHO, &[], &[], false) })
+        });
+        assert!(rig.lane.take());
+        let before = rig.lane.submitted();
+        assert_eq!(u64::from(shared.join().unwrap().is_some()), before);
+    });
+}
+
+#[test]
+fn abandon_against_complete() {
+    model(2, || {
+        let rig = Rig::new(Shape::TAGGED);
+        let old = rig.send(ECHO, &[]).unwrap();
+        let device = rig.spawn(move |rig| rig.answer(old));
+        let monitor = rig.spawn(|rig| rig.lane.sweep());
+        rig.lane.abandon(old, None);
+        let early = rig.send(ECHO, &[]);
+        join([device, monitor]);
+        // The slot was freed once, and the late reply is not the next request's.
+        let new = early.or_else(|| rig.send(ECHO, &[])).unwrap();
+        assert_eq!((rig.collect(new), rig.lane.finished()), (None, (1, 0)));
+        assert_eq!(rig.lane.free_slots(), 0);
+    });
+}
+
+#[test]
+fn a_keepsake_against_complete() {
+    /// Like a buffer, it must not be dropped before the device has finished.
+    struct Keepsake(Arc<Rig>, Place);
+
+    impl Drop for Keepsake {
+        fn drop(&mut self) {
+            assert!(std::thread::panicking() || self.0.lane.succeeded(self.1).is_some());
+        }
+    }
+
+    model(2, || {
+        let rig = Rig::new(Shape::TAGGED);
+        let place = rig.send(ECHO, &[]).unwrap();
+        let device = rig.spawn(move |rig| rig.answer(place));
+        let monitor = rig.spawn(|rig| rig.lane.sweep());
+        rig.lane
+            .abandon(place, Some(Box::new(Keepsake(rig.clone(), place))));
+        rig.lane.sweep();
+        join([device, monitor]);
+        assert_eq!((rig.lane.free_slots(), rig.lane.finished()), (1, (1, 0)));
+        assert_eq!(Arc::strong_count(&rig), 1);
+    });
+}
+
+#[derive(Default)]
+struct Sleeper(Bell);
+
+impl Wake for Sleeper {
+    fn wake(self: Arc<Self>) {
+        self.0.ring();
+    }
+}
+
+/// Sleeps, as a caller does, until the poller says that the reply has come.
+fn sleep_for(rig: &Rig, place: Place) {
+    let sleeper = Arc::<Sleeper>::default();
+    rig.lane.watch(place, Some(&Waker::from(sleeper.clone())));
+    rig.poller.ring();
+    sleeper.0.wait(None);
+}
+
+#[test]
+fn sleep_against_wake() {
+    model(2, || {
+        let rig = Rig::new(Shape::TAGGED);
+        let place = rig.send(ECHO, &[]).unwrap();
+        let device = rig.spawn(move |rig| rig.answer(place));
+        let poller = rig.spawn(|rig| {
+            loop {
+                match rig.lane.attend(0) {
+                    (0, 0) => rig.poller.wait(None),
+                    (0, _) => thread::yield_now(),
+                    _ => return,
+                }
+            }
+        });
+        sleep_for(&rig, place);
+        assert!(rig.lane.head_arrived(place));
+        join([device, poller]);
+    });
+}
+
+#[test]
+fn a_late_wake_against_the_slot_s_next_request() {
+    model(3, || {
+        let rig = Rig::new(Shape::TAGGED);
+        let (old, waker) = (rig.send(ECHO, &[]).unwrap(), Waker::noop());
+        rig.lane.watch(old, Some(waker));
+        rig.answer(old);
+        let poller = rig.spawn(|rig| rig.lane.attend(0));
+        until(|| rig.collect(old));
+        let new = rig.send(ECHO, &[]).unwrap();
+        rig.lane.watch(new, Some(waker));
+        poller.join().unwrap();
+        // The new request is still watched, which is all that cancels it at a deadline.
+        assert_eq!(rig.lane.attend(0), (0, 1));
+    });
+}

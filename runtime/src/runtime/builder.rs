@@ -1,0 +1,126 @@
+//! The settings of a runtime that has not started.
+
+use std::time::Duration;
+
+use super::Runtime;
+use crate::error::Result;
+use crate::program::Program;
+use crate::settings::{Backend, RequestMemory, Residency, Settings, WaitPolicy, Wire};
+
+/// Chooses a [`Runtime`]'s settings. [`Builder::start`] checks them all.
+///
+/// ```
+/// use std::time::Duration;
+/// use warpmail::{Backend, Program, Residency, Runtime};
+///
+/// let runtime = Runtime::builder()
+///     .backend(Backend::Cpu)
+///     .lanes(2)
+///     .residency(Residency::Leased(Duration::from_millis(2)))
+///     .start(Program::builtin())?;
+/// assert_eq!(runtime.settings().lanes(), 2);
+/// # Ok::<(), warpmail::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "a builder does nothing until `start`"]
+pub struct Builder(Settings);
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self(Settings::defaults())
+    }
+}
+
+impl Runtime {
+    /// The default settings.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+}
+
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident: $ty:ty,)*) => {$(
+        $(#[$doc])*
+        pub fn $name(mut self, $name: $ty) -> Self {
+            self.0.$name = $name;
+            self
+        }
+    )*};
+}
+
+impl Builder {
+    setters! {
+        /// Where handlers run. The default is [`Backend::Cuda`].
+        backend: Backend,
+        /// The GPU's ordinal. The default is 0.
+        device: usize,
+        /// How many requests can run independently, each lane on an SM of its own and with its own
+        /// state. The default is 1.
+        lanes: usize,
+        /// The blocks that run each `grid` request, one to an SM, beside the lanes. The default is
+        /// 0, for no grid.
+        grid_blocks: usize,
+        /// How many requests a lane can hold: a power of two up to 1024. The default is 256.
+        slots: usize,
+        /// The longest request or reply, up to 1 MiB. The default is 64 KiB. Each slot pins about
+        /// twice this much host memory, and up to 22 KiB more.
+        max_message_bytes: usize,
+        /// How long the kernel stays on the GPU. The default is leases of 10 ms.
+        residency: Residency,
+        /// How messages are laid out. The default is [`Wire::Auto`].
+        wire: Wire,
+        /// The memory of the request rings. The default is [`RequestMemory::WriteBack`].
+        request_memory: RequestMemory,
+        /// What blocking callers do. The default is to spin for 100 us and then sleep.
+        wait_policy: WaitPolicy,
+        /// The quiet time after which the kernel leaves the GPU and the runtime's threads sleep,
+        /// until the next request. The default is one second; `None` never parks.
+        park_after: Option<Duration>,
+        /// How long one request may run before [`Health::Stuck`](crate::Health::Stuck) names it.
+        /// The default is one second.
+        stuck_after: Duration,
+        /// How long [`Builder::start`] may take. The default is 30 seconds, since the driver
+        /// compiles a program the first time that it sees it.
+        start_timeout: Duration,
+        /// The SMs that lanes and the grid must leave free, because the driver's own fills and
+        /// copies are kernels too. The default is 4.
+        spare_sms: usize,
+        /// Whether to set SMs apart for the lanes and the grid, through green contexts. Only kernels
+        /// launched on [`Runtime::remaining_sms`] keep off them. The default is not to, and the CPU
+        /// backend ignores it.
+        reserve_sms: bool,
+        /// Whether to start a program that needs many more than the 128 registers that a thread
+        /// has, and so runs slowly. The default is to refuse it. To find out, a program with more than 768
+        /// bytes of stack is compiled at every start, which this also skips.
+        allow_spills: bool,
+        /// The stack of each GPU thread, up to 512 KiB, for a program that has recursion or calls
+        /// through pointers. A handler that would need more fails as
+        /// [`Panicked`](crate::ErrorKind::Panicked). The default, `None`, is what the program's
+        /// calls need, and 4 to 16 KiB more if it has recursion. It never gets less than its calls need.
+        ///
+        /// The limit belongs to the CUDA context, and is only ever raised. Each KiB takes about
+        /// 264 MB of an H100's memory. The CPU backend ignores it.
+        stack_bytes: Option<usize>,
+        /// The most host memory that mapped and write-combined buffers can pin together. None is
+        /// taken before it is needed. The default is 1 GiB.
+        host_pool_bytes: usize,
+        /// The same for device buffers. The default is 4 GiB.
+        device_pool_bytes: usize,
+    }
+
+    /// Starts the counters at other values, so that tests can cross their wrap points.
+    #[doc(hidden)]
+    pub fn __count_from(mut self, sequence: u64, lease: u32) -> Self {
+        (self.0.first_seq, self.0.first_lease) = (sequence, lease);
+        self
+    }
+
+    /// Loads `program`, and returns when its kernel is serving every lane.
+    ///
+    /// # Errors
+    /// If a setting is out of range, the driver or the GPU is missing or too old, the program is
+    /// faulty or does not fit, or `start_timeout` passes. A failed start leaves nothing behind.
+    pub fn start(self, program: Program) -> Result<Runtime> {
+        Runtime::start(self.0.validated()?, program)
+    }
+}

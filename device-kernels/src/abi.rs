@@ -124,9 +124,9 @@ macro_rules! services {
             #[allow(dead_code, unused_unsafe, reason = "not every service needs each")]
             #[cfg_attr(not(warpmail_serve), inline(always))]
             pub(crate) unsafe extern "C-unwind" fn $name($($arg: $ty),*) $(-> $ret)? {
-                // SAFETY: only handlers call services, so a desk is current, and the caller
+                // SAFETY: only handlers call services, so a block state is current, and the caller
                 // keeps the service's own contract.
-                unsafe { crate::serve::execute::services::$name(crate::platform::desk(), $($arg),*) }
+                unsafe { crate::serve::execute::services::$name(crate::platform::block(), $($arg),*) }
             }
         )*
     };

@@ -37,13 +37,13 @@ pub use math::Float;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::handler::call::{
-        BlockWide, Call, GridWide, OneThread, Room, UNKNOWN, Width, is_operation,
+        BlockWide, Draft, GridWide, HandlerCall, HandlerWidth, OneThread, UNKNOWN, is_operation,
     };
     pub use crate::handler::message::{Described, Pod, Text, Zeroable, zeroed};
     pub use crate::handler::safety::{Check, OtherHandler, SafeHandler};
     pub use crate::handler::{BufferList, Seal, describe_operation, describe_program};
     #[cfg(not(target_arch = "nvptx64"))]
-    pub use crate::serve::entry::cpu::{Block as HostBlock, Native};
+    pub use crate::serve::entry::cpu::{HostBlock, Native};
 
     /// The serve loop's PTX, which the runtime splices with a program's.
     #[cfg(not(target_arch = "nvptx64"))]

@@ -8,7 +8,7 @@ use super::message::Message;
 use super::shared::on_chip;
 use super::{Failure, Handlers, Level, Reply, RowsMut, Shared, Thread, report};
 use crate::abi::{self, status};
-use crate::platform::{self, crew};
+use crate::platform::{self, workers};
 
 /// The context of a `block` operation: 256 GPU threads serve the request together.
 ///
@@ -49,10 +49,10 @@ pub(super) fn sync() {
 #[inline(always)]
 fn in_parallel(count: usize, body: impl Fn(usize)) {
     sync();
-    let mut index = crew::thread();
+    let mut index = workers::thread();
     while index < count {
         body(index);
-        index += crew::THREADS;
+        index += workers::THREADS;
     }
     sync();
 }
@@ -104,7 +104,7 @@ impl<'a, P: Handlers> Block<'a, P> {
         let (width, height) = (out.width(), if out.width() == 0 { 0 } else { out.height() });
         sync();
         // Stepping avoids a division for each element.
-        let (mut x, mut y) = (crew::thread(), 0);
+        let (mut x, mut y) = (workers::thread(), 0);
         loop {
             while x >= width && y < height {
                 (x, y) = (x - width, y + 1);
@@ -114,7 +114,7 @@ impl<'a, P: Handlers> Block<'a, P> {
             }
             // SAFETY: as in `for_each`.
             body(x, y, unsafe { &mut *out.start_of(y).add(x) });
-            x += crew::THREADS;
+            x += workers::THREADS;
         }
         sync();
     }
@@ -214,7 +214,7 @@ impl<'a, P: Handlers> Block<'a, P> {
     /// which in the body of a grid handler spans the grid.
     #[inline(always)]
     pub fn should_stop(&mut self) -> bool {
-        let mine = u32::from(crew::thread() == 0 && self.thread.should_stop());
+        let mine = u32::from(workers::thread() == 0 && self.thread.should_stop());
         // A thread that has panicked waits at a barrier, and would never reach a shuffle.
         sync();
         let stop = self.combine(mine, |a, b| a | b, false) != 0;
@@ -236,7 +236,7 @@ impl<'a, P: Handlers> Block<'a, P> {
     #[inline(always)]
     fn speaks(&self) -> bool {
         // SAFETY: a context exists only in a running handler.
-        crew::thread() == 0 && (!self.replicated || unsafe { abi::rank() } == 0)
+        workers::thread() == 0 && (!self.replicated || unsafe { abi::rank() } == 0)
     }
 
     /// See [`Thread::emit`]. The event is sent once.
@@ -264,8 +264,8 @@ impl<'a, P: Handlers> Block<'a, P> {
     pub unsafe fn raw_thread(&self) -> (usize, usize) {
         // Hidden, or the compiler would copy a barrier between two tests of it into both branches.
         (
-            platform::opaque(crew::thread() as u32) as usize & (crew::THREADS - 1),
-            crew::THREADS,
+            platform::opaque(workers::thread() as u32) as usize & (workers::THREADS - 1),
+            workers::THREADS,
         )
     }
 

@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 use core::ptr;
 
-use super::call::{BlockWide, GridWide, OneThread, Width};
+use super::call::{BlockWide, GridWide, HandlerWidth, OneThread};
 use super::message::{Message, Text};
 use super::{Shared, Spread, Thread};
 use crate::abi::BufferArg;
@@ -92,7 +92,7 @@ impl<T> RowsMut<'_, T> {
 }
 
 /// One of the four kinds of buffer.
-pub trait Buffer {
+pub trait BufferKind {
     /// Whether a handler can write it.
     const WRITES: bool;
     /// Writes it in the manifest's grammar.
@@ -113,7 +113,7 @@ pub trait Argument<W> {
 
 macro_rules! kinds {
     ($($kind:ident = $name:literal, $writes:literal;)*) => {$(
-        impl<T: Message> Buffer for $kind<T> {
+        impl<T: Message> BufferKind for $kind<T> {
             const WRITES: bool = $writes;
 
             fn describe(text: &mut Text) {
@@ -153,8 +153,8 @@ macro_rules! arguments {
 }
 
 arguments! {
-    In for [W: Width] W => &'a [T] = |buffer| &*elements(buffer);
-    In2d for [W: Width] W => Rows<'a, T> = |shape| Rows { shape, element: PhantomData };
+    In for [W: HandlerWidth] W => &'a [T] = |buffer| &*elements(buffer);
+    In2d for [W: HandlerWidth] W => Rows<'a, T> = |shape| Rows { shape, element: PhantomData };
     Out for [] OneThread => &'a mut [T] = |buffer| &mut *elements(buffer);
     Out for [] BlockWide => Shared<'a, [T]> = |buffer| Shared::new(elements(buffer));
     Out for [] GridWide => Spread<'a, T> = |buffer| Spread(Shared::new(elements(buffer)));
@@ -174,7 +174,7 @@ pub trait BufferList {
 
 macro_rules! lists {
     ($(($($kind:ident)*))*) => {$(
-        impl<$($kind: Buffer),*> BufferList for ($($kind,)*) {
+        impl<$($kind: BufferKind),*> BufferList for ($($kind,)*) {
             const COUNT: usize = <[bool]>::len(&[$($kind::WRITES),*]);
             const WRITES: bool = false $(|| $kind::WRITES)*;
 

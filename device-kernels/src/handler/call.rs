@@ -13,7 +13,7 @@ use crate::platform;
 use crate::wire::BATCH_BYTES;
 
 /// How many threads run a handler, and so how it may write.
-pub trait Width {
+pub trait HandlerWidth {
     /// Whether the serve loop calls it with the whole block.
     const BLOCK: bool;
     /// The handler's context.
@@ -37,7 +37,7 @@ pub struct BlockWide;
 /// The `grid` width.
 pub struct GridWide;
 
-impl Width for OneThread {
+impl HandlerWidth for OneThread {
     const BLOCK: bool = false;
     type Context<'a, P: 'a> = Thread<'a, P>;
     type Place<'a, T: Message> = &'a mut T;
@@ -64,7 +64,7 @@ impl Width for OneThread {
 
 macro_rules! block_widths {
     ($($width:ty => $context:ident = $make:expr;)*) => {$(
-        impl Width for $width {
+        impl HandlerWidth for $width {
             const BLOCK: bool = true;
             type Context<'a, P: 'a> = $context<'a, P>;
             type Place<'a, T: Message> = Shared<'a, T>;
@@ -90,66 +90,66 @@ block_widths! {
 
 /// What a request's output needs on the handler's own stack.
 #[derive(Default)]
-pub struct Room {
+pub struct Draft {
     len: u32,
-    draft: [u128; BATCH_BYTES / 16],
+    units: [u128; BATCH_BYTES / 16],
 }
 
-/// Whether an output of `bytes` is first written to the [`Room`]. The compiler keeps that in
+/// Whether an output of `bytes` is first written to the [`Draft`]. The compiler keeps that in
 /// registers, and can tell that it overlaps no input.
-const fn drafted<W: Width>(bytes: Option<usize>) -> bool {
+const fn drafted<W: HandlerWidth>(bytes: Option<usize>) -> bool {
     matches!(bytes, Some(..=BATCH_BYTES)) && !W::BLOCK
 }
 
 /// An operation's output, as handlers of width `W` get it.
-pub trait Output<W> {
+pub trait OutputFor<W> {
     /// What the handler gets.
     type View<'a>;
 
     /// # Safety
     /// `small` is the `output` of [`abi::Run`], and this is called once for the request.
-    unsafe fn view(small: *mut u8, room: &mut Room) -> Result<Self::View<'_>, Failure>;
+    unsafe fn view(small: *mut u8, draft: &mut Draft) -> Result<Self::View<'_>, Failure>;
 }
 
-impl<W: Width, T: Message> Output<W> for T {
+impl<W: HandlerWidth, T: Message> OutputFor<W> for T {
     type View<'a> = W::Place<'a, T>;
 
     #[inline(always)]
-    unsafe fn view(small: *mut u8, room: &mut Room) -> Result<Self::View<'_>, Failure> {
+    unsafe fn view(small: *mut u8, draft: &mut Draft) -> Result<Self::View<'_>, Failure> {
         let place = if drafted::<W>(Some(size_of::<T>())) {
-            room.draft.as_mut_ptr().cast()
+            draft.units.as_mut_ptr().cast()
         } else if size_of::<T>() <= SMALL_BYTES {
             on_chip(small)
         } else {
             output(size_of::<T>())?
         };
-        room.len = size_of::<T>() as u32;
+        draft.len = size_of::<T>() as u32;
         // SAFETY: the memory is this request's output.
         Ok(unsafe { W::place(place.cast(), true) })
     }
 }
 
-impl<W, T: Message> Output<W> for [T] {
+impl<W, T: Message> OutputFor<W> for [T] {
     type View<'a> = Reply<'a, T>;
 
     #[inline(always)]
-    unsafe fn view(_: *mut u8, room: &mut Room) -> Result<Reply<'_, T>, Failure> {
+    unsafe fn view(_: *mut u8, draft: &mut Draft) -> Result<Reply<'_, T>, Failure> {
         Ok(Reply {
-            len: &mut room.len,
+            len: &mut draft.len,
             element: PhantomData,
         })
     }
 }
 
 /// One request to operation `O`. Every argument borrows from it, so none outlives the request.
-pub struct Call<W, O> {
+pub struct HandlerCall<W, O> {
     input: *const u8,
     len: u32,
     output: *mut u8,
     types: PhantomData<(W, O)>,
 }
 
-impl<W: Width, O: Operation> Call<W, O> {
+impl<W: HandlerWidth, O: Operation> HandlerCall<W, O> {
     /// # Safety
     /// These are the arguments of [`abi::Run`], for a request to `O`.
     #[inline(always)]
@@ -186,21 +186,21 @@ impl<W: Width, O: Operation> Call<W, O> {
     }
 
     /// # Safety
-    /// See [`Call::context`].
+    /// See [`HandlerCall::context`].
     #[inline(always)]
     pub unsafe fn output<'a>(
         &'a self,
-        room: &'a mut Room,
-    ) -> Result<<O::Output as Output<W>>::View<'a>, Failure>
+        draft: &'a mut Draft,
+    ) -> Result<<O::Output as OutputFor<W>>::View<'a>, Failure>
     where
-        O::Output: Output<W>,
+        O::Output: OutputFor<W>,
     {
         // SAFETY: the caller's promise.
-        unsafe { <O::Output as Output<W>>::view(self.output, room) }
+        unsafe { <O::Output as OutputFor<W>>::view(self.output, draft) }
     }
 
     /// # Safety
-    /// See [`Call::context`].
+    /// See [`HandlerCall::context`].
     #[inline(always)]
     pub unsafe fn stateful(&self) -> W::Place<'_, <O::Program as Handlers>::State> {
         // SAFETY: a stateful request has its lane to itself.
@@ -210,7 +210,7 @@ impl<W: Width, O: Operation> Call<W, O> {
     /// The buffer after the `taken` that came before.
     ///
     /// # Safety
-    /// See [`Call::context`]; `B` is that buffer's kind.
+    /// See [`HandlerCall::context`]; `B` is that buffer's kind.
     #[inline(always)]
     pub unsafe fn buffer<B: Argument<W>>(&self, taken: &mut usize) -> B::View<'_> {
         *taken += 1;
@@ -220,7 +220,7 @@ impl<W: Width, O: Operation> Call<W, O> {
 
     /// What [`abi::Run`] returns for the handler's `result`.
     #[inline(always)]
-    pub fn finish(&self, result: Result<(), Failure>, room: &Room) -> u64 {
+    pub fn finish(&self, result: Result<(), Failure>, draft: &Draft) -> u64 {
         if let Err(failure) = result {
             return failure.0;
         }
@@ -228,10 +228,10 @@ impl<W: Width, O: Operation> Call<W, O> {
             let to = on_chip(self.output).cast::<u128>();
             for unit in 0..O::Output::FIXED.unwrap_or(0).div_ceil(16) {
                 // SAFETY: an output has room for a whole draft.
-                unsafe { to.add(unit).write(room.draft[unit]) };
+                unsafe { to.add(unit).write(draft.units[unit]) };
             }
         }
-        outcome(status::OK, room.len)
+        outcome(status::OK, draft.len)
     }
 }
 

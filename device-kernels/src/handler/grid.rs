@@ -7,7 +7,7 @@ use super::message::{Message, zeroed};
 use super::shared::on_chip;
 use super::{Block, Failure, Handlers, Shared};
 use crate::abi::{self, EXCHANGE_BYTES, status};
-use crate::platform::crew;
+use crate::platform::workers;
 
 /// The context of a `grid` operation: all the blocks of the runtime's grid serve the request.
 ///
@@ -105,7 +105,7 @@ impl<P: Handlers> Grid<'_, P> {
     /// The ranks that this code stands for: its own on the GPU, and all of them on the CPU.
     #[inline(always)]
     fn my_ranks(&self) -> Range<usize> {
-        if crew::THREADS == 1 {
+        if workers::THREADS == 1 {
             0..self.blocks()
         } else {
             self.rank as usize..self.rank as usize + 1
@@ -253,14 +253,14 @@ impl<P: Handlers> Grid<'_, P> {
         body: impl Fn(usize, &mut T) + Sync,
     ) {
         let (first, len) = (out.0.place.cast::<T>(), out.len());
-        let stride = if crew::THREADS == 1 {
+        let stride = if workers::THREADS == 1 {
             1
         } else {
-            self.blocks() * crew::THREADS
+            self.blocks() * workers::THREADS
         };
         // Neither barrier is given a failure, so neither returns one.
         let _ = barrier(true, Ok(()));
-        let mut index = self.my_ranks().start * crew::THREADS + crew::thread();
+        let mut index = self.my_ranks().start * workers::THREADS + workers::thread();
         while index < len {
             // SAFETY: each element goes to one thread of the grid, and `out` is borrowed in all.
             body(index, unsafe { &mut *first.add(index) });

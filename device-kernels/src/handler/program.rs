@@ -244,15 +244,15 @@ macro_rules! __program {
         run [$chosen:expr, $block:ident, $input:ident, $len:ident, $output:ident]
         $width:ident $op:ident [$($buffer:ty),*] $handler:path $(, $stateful:ident)?
     ) => {
-        if <$crate::__program!(width $width) as $crate::__private::Width>::BLOCK == $block && $chosen {
-            type __Call = $crate::__private::Call<$crate::__program!(width $width), $op>;
-            let (mut room, mut _taken) = ($crate::__private::Room::default(), 0);
+        if <$crate::__program!(width $width) as $crate::__private::HandlerWidth>::BLOCK == $block && $chosen {
+            type __Call = $crate::__private::HandlerCall<$crate::__program!(width $width), $op>;
+            let (mut draft, mut _taken) = ($crate::__private::Draft::default(), 0);
             // SAFETY: here and below, the serve loop made this call for this operation, and each
             // argument is taken once.
             let call = unsafe { __Call::new($input, $len, $output) };
             let handler = $handler;
             // SAFETY: see above.
-            let result = match unsafe { (call.context(), call.output(&mut room)) } {
+            let result = match unsafe { (call.context(), call.output(&mut draft)) } {
                 (mut context, Ok(output)) => handler(
                     &mut context,
                     call.input(),
@@ -267,7 +267,7 @@ macro_rules! __program {
             #[allow(unused_imports, reason = "only one of the two applies")]
             use $crate::__private::{SafeHandler as _, OtherHandler as _};
             (&$crate::__private::Check(&handler)).handler_is_safe();
-            return call.finish(result, &room);
+            return call.finish(result, &draft);
         }
     };
 }

@@ -6,14 +6,14 @@ use super::block::sync;
 use super::message::{Message, zeroed};
 use super::{Block, Handlers, Shared};
 use crate::abi::{self, PARTIAL_BYTES};
-use crate::platform::{crew, warp};
+use crate::platform::{warp, workers};
 
-const WARP: usize = if crew::THREADS < 32 {
-    crew::THREADS
+const WARP: usize = if workers::THREADS < 32 {
+    workers::THREADS
 } else {
     32
 };
-const WARPS: usize = crew::THREADS / WARP;
+const WARPS: usize = workers::THREADS / WARP;
 /// Rows that a warp of `sum_rows` works on at once, so that their loads overlap.
 const ROWS: usize = 8;
 
@@ -67,8 +67,8 @@ impl<P: Handlers> Block<'_, P> {
         // its reads.
         unsafe {
             let partials = super::shared::on_chip(abi::partials()).cast::<T>();
-            if crew::thread().is_multiple_of(WARP) {
-                partials.add(crew::thread() / WARP).write(mine);
+            if workers::thread().is_multiple_of(WARP) {
+                partials.add(workers::thread() / WARP).write(mine);
             }
             sync();
             let all = (1..WARPS).fold(*partials, |all, warp| combine(all, *partials.add(warp)));
@@ -100,10 +100,10 @@ impl<P: Handlers> Block<'_, P> {
         combine: impl Fn(T, T) -> T,
         may_panic: bool,
     ) -> T {
-        let (mut mine, mut offset) = (identity, crew::thread());
+        let (mut mine, mut offset) = (identity, workers::thread());
         while offset < range.len() {
             mine = combine(mine, term(range.start + offset));
-            offset += crew::THREADS;
+            offset += workers::THREADS;
         }
         // A thread that panicked in `term` waits at a barrier, and would never reach a shuffle.
         sync();
@@ -166,12 +166,12 @@ unsafe fn sum_each_row<const EACH: usize, T: Message + Add<Output = T>>(
     term: impl Fn(usize, usize) -> T,
 ) {
     for base in (0..rows).step_by(EACH * WARPS) {
-        let row = |step: usize| base + crew::thread() / WARP + step * WARPS;
+        let row = |step: usize| base + workers::thread() / WARP + step * WARPS;
         let mut sums = [zeroed::<T>(); EACH];
 
         // A count of turns, unlike a test of the column, is the same constant in every thread.
         for turn in 0..columns.div_ceil(WARP) {
-            let column = turn * WARP + (crew::thread() & (WARP - 1));
+            let column = turn * WARP + (workers::thread() & (WARP - 1));
             if columns.is_multiple_of(WARP) || column < columns {
                 for (step, sum) in sums.iter_mut().enumerate() {
                     // Past the end a warp repeats the last row, which is cheaper than a branch.
@@ -185,7 +185,7 @@ unsafe fn sum_each_row<const EACH: usize, T: Message + Add<Output = T>>(
             *sum = across_warp(*sum, &T::add, !T::NUMBER);
         }
         for (step, &sum) in sums.iter().enumerate() {
-            if crew::thread().is_multiple_of(WARP) && row(step) < rows {
+            if workers::thread().is_multiple_of(WARP) && row(step) < rows {
                 // SAFETY: each row belongs to one thread.
                 unsafe { out.add(row(step)).write(sum) };
             }

@@ -5,8 +5,8 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::OnceLock;
 use std::time::Instant;
 
-use crate::serve::Desk;
-use crate::serve::entry::cpu::Block;
+use crate::serve::BlockState;
+use crate::serve::entry::cpu::HostBlock;
 #[cfg(not(loom))]
 use crate::wire::Words;
 
@@ -101,19 +101,19 @@ pub fn invite_successor() {}
 
 std::thread_local! {
     /// The block that this thread is standing in for, if any.
-    pub static CURRENT: Cell<*const Block> = const { Cell::new(core::ptr::null()) };
+    pub static CURRENT: Cell<*const HostBlock> = const { Cell::new(core::ptr::null()) };
 }
 
 /// # Safety
-/// This thread is inside a method of [`Block`], as is true of the three functions below.
-unsafe fn current() -> &'static Block {
+/// This thread is inside a method of [`HostBlock`], as is true of the three functions below.
+unsafe fn current() -> &'static HostBlock {
     // SAFETY: those methods point `CURRENT` at themselves while they run.
     unsafe { &*CURRENT.get() }
 }
 
-pub unsafe fn desk() -> &'static Desk {
+pub unsafe fn block() -> &'static BlockState {
     // SAFETY: the caller's promise.
-    unsafe { current() }.desk()
+    unsafe { current() }.block()
 }
 
 pub fn scratch() -> *mut u8 {
@@ -126,14 +126,14 @@ pub unsafe fn run_thread(op: u32, input: *const u8, len: u32, output: *mut u8) -
     unsafe { current().run(false, op, input, len, output) }
 }
 
-pub use run_thread as run_express;
+pub use run_thread as run_inlined;
 
 pub unsafe fn run_block(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64 {
     // SAFETY: the caller keeps the contract of `abi::Run`.
     unsafe { current().run(true, op, input, len, output) }
 }
 
-pub mod crew {
+pub mod workers {
     pub const THREADS: usize = 1;
 
     pub fn thread() -> usize {

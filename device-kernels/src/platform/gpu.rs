@@ -88,7 +88,7 @@ pub fn fence_block() {
     unsafe { asm!("fence.acq_rel.cta;", options(nostack)) };
 }
 
-/// Tells whether `word`, which is in the desk, was `expected` and is now `new`. It acquires within
+/// Tells whether `word`, which is in the block state, was `expected` and is now `new`. It acquires within
 /// the block, where Rust's own would do so for the whole system.
 #[inline(always)]
 pub fn compare_exchange(word: &core::sync::atomic::AtomicU32, expected: u32, new: u32) -> bool {
@@ -129,7 +129,7 @@ unsafe extern "C" {
 /// The ranges are apart, and `to` is from the `output` service.
 #[inline(always)]
 pub unsafe fn copy_alone(to: *mut u8, from: *const u8, len: usize) {
-    // SAFETY: the caller's promise. In shared memory both inputs and outputs have more of the desk
+    // SAFETY: the caller's promise. In shared memory both inputs and outputs have more of the block state
     // behind them, and an output's staging has room to spare, so the last step can be whole.
     unsafe {
         if !(is_shared(from) & is_shared(to) & from.addr().is_multiple_of(16)) {
@@ -175,7 +175,7 @@ unsafe fn hint(fact: bool) {
 /// Tells the compiler that `address` is in shared memory, which spares it generic accesses.
 ///
 /// # Safety
-/// It is aligned to 16, and in the desk or the scratch, and so at least 128 bytes into shared memory.
+/// It is aligned to 16, and in the block state or the scratch, and so at least 128 bytes into shared memory.
 #[inline(always)]
 pub unsafe fn in_shared(address: *mut u8) -> *mut u8 {
     let before: *mut u8;
@@ -217,7 +217,7 @@ pub fn await_predecessor() {
 
 /// The index of this block.
 #[inline(always)]
-pub fn block() -> u32 {
+pub fn block_index() -> u32 {
     register!("ctaid.x")
 }
 
@@ -228,11 +228,12 @@ pub fn polls() -> bool {
 }
 
 // The serve loop's part of shared memory is dynamic, which leaves all 48 KiB of static shared memory
-// to C++ programs. It has 128 bytes, whose first word the guards of the stack use, and then the desk.
+// to C++ programs. It has 128 bytes, whose first word the guards of the stack use, and then the block state.
 #[cfg(warpmail_serve)]
 core::arch::global_asm!(".extern .shared .align 128 .b8 warpmail_shared[];");
 #[cfg(warpmail_serve)]
-const _: () = assert!(128 + size_of::<crate::serve::Desk>() <= crate::wire::SERVE_SHARED_BYTES);
+const _: () =
+    assert!(128 + size_of::<crate::serve::BlockState>() <= crate::wire::SERVE_SHARED_BYTES);
 
 /// The address that is `offset` bytes into the block's dynamic shared memory.
 #[cfg(warpmail_serve)]
@@ -246,12 +247,12 @@ fn shared_address(offset: usize) -> *mut u8 {
     address.wrapping_add(offset)
 }
 
-/// This block's desk.
+/// This block's block state.
 #[cfg(warpmail_serve)]
 #[inline(always)]
-pub unsafe fn desk() -> &'static crate::serve::Desk {
+pub unsafe fn block() -> &'static crate::serve::BlockState {
     let address = shared_address(128);
-    // SAFETY: every kernel that calls this has room for a desk, and any bytes are a valid desk.
+    // SAFETY: every kernel that calls this has room for a block state, and any bytes are a valid block state.
     unsafe { &*in_shared(address).cast() }
 }
 
@@ -267,8 +268,8 @@ unsafe extern "C" {
     #[link_name = "warpmail_v1_run_thread"]
     pub fn run_thread(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64;
     /// The same function, under a name that asks the runtime to inline it.
-    #[link_name = "warpmail_express"]
-    pub fn run_express(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64;
+    #[link_name = "warpmail_inlined"]
+    pub fn run_inlined(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64;
     #[link_name = "warpmail_v1_run_block"]
     pub fn run_block(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64;
 }
@@ -303,7 +304,7 @@ unsafe extern "C" fn memcmp(left: *const u8, right: *const u8, len: usize) -> i3
     0
 }
 
-pub mod crew {
+pub mod workers {
     use super::asm;
 
     pub const THREADS: usize = crate::abi::BLOCK_THREADS;
@@ -325,7 +326,7 @@ pub mod crew {
 
     #[inline(always)]
     pub fn sync() {
-        // SAFETY: the whole crew runs the serve loop in step.
+        // SAFETY: all workers run the serve loop in step.
         unsafe { asm!("barrier.sync 15, 256;", options(nostack)) };
     }
 
@@ -348,7 +349,7 @@ pub mod crew {
     /// Sleeps until one polling warp calls [`wake`].
     #[inline(always)]
     pub fn await_job() {
-        // SAFETY: the barrier counts the crew and one warp.
+        // SAFETY: the barrier counts the workers and one warp.
         unsafe { asm!("barrier.sync 14, 288;", options(nostack)) };
     }
 
@@ -376,7 +377,7 @@ pub mod warp {
 
     #[inline(always)]
     fn lane() -> usize {
-        super::crew::thread() % 32
+        super::workers::thread() % 32
     }
 
     /// `value` of the thread whose index differs from this one's in `bits`.

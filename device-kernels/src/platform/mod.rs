@@ -1,6 +1,6 @@
 //! The few steps that differ between a thread block on the GPU and one thread on the CPU.
 //!
-//! Both sides offer the same names. `crew` is the 256 threads that run handlers, and `warp` is 32
+//! Both sides offer the same names. The `workers` are the 256 threads that run handlers, and `warp` is 32
 //! threads that poll together. On the CPU each is a plain loop.
 
 #[cfg(not(target_arch = "nvptx64"))]
@@ -13,7 +13,7 @@ mod gpu;
 #[cfg(target_arch = "nvptx64")]
 pub(crate) use gpu::*;
 
-/// Calls `body` with each index below `count`, spread over the crew, without a barrier.
+/// Calls `body` with each index below `count`, spread over the workers, without a barrier.
 #[inline(always)]
 pub(crate) fn spread(count: usize, mut body: impl FnMut(usize)) {
     pipeline::<1, ()>(count, |_| (), |index, ()| body(index));
@@ -27,7 +27,11 @@ pub(crate) fn pipeline<const DEPTH: usize, T: Copy + Default>(
     mut store: impl FnMut(usize, T),
 ) {
     // Counts that the serve loop uses fit 32 bits, which halves the GPU's index arithmetic.
-    let (count, threads, mut first) = (count as u32, crew::THREADS as u32, crew::thread() as u32);
+    let (count, threads, mut first) = (
+        count as u32,
+        workers::THREADS as u32,
+        workers::thread() as u32,
+    );
     while first < count {
         // Most of these loops run once, so the set-up of an unrolled one would be most of their time.
         keep_rolled();
@@ -47,7 +51,7 @@ pub(crate) fn pipeline<const DEPTH: usize, T: Copy + Default>(
     }
 }
 
-/// Copies `len` bytes with the whole crew, without a barrier. A null `from` writes zeros.
+/// Copies `len` bytes with all workers, without a barrier. A null `from` writes zeros.
 ///
 /// # Safety
 /// Both ranges are valid and apart, and nothing else uses `to` before the next barrier.
@@ -56,18 +60,18 @@ pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
     let aligned = (to.addr() | from.addr()).is_multiple_of(16);
     // SAFETY: the caller's promise, for indices inside the range, each of which has one thread.
     unsafe {
-        if crew::THREADS == 1 {
+        if workers::THREADS == 1 {
             return if from.is_null() {
                 to.write_bytes(0, len)
             } else {
                 to.copy_from_nonoverlapping(from, len)
             };
         }
-        if !aligned || len > 16 * crew::THREADS {
+        if !aligned || len > 16 * workers::THREADS {
             core::hint::cold_path();
             return copy_any(to, from, len);
         }
-        let (thread, len) = (crew::thread() as u32, len as u32);
+        let (thread, len) = (workers::thread() as u32, len as u32);
         if thread < len / 16 {
             to.cast::<u128>()
                 .add(thread as usize)

@@ -10,7 +10,7 @@ pub const EVENT_RECORDS: usize = if cfg!(loom) { 0 } else { 256 };
 /// What the host tells a lane. The device reads it beside the ring, so it costs a request nothing.
 #[cfg_attr(loom, derive(Default))]
 #[repr(C, align(128))]
-pub struct Control {
+pub struct HostWords {
     /// Non-zero once no further request may start (E6). Never cleared.
     pub stop: AtomicU32,
     /// This lease, and the few before it, must leave.
@@ -22,7 +22,7 @@ pub struct Control {
     pub events_taken: AtomicU64,
 }
 
-impl Control {
+impl HostWords {
     /// `stop`, `retire` and `cancels`. The GPU gets them in one read, since reads of one line take
     /// turns on the bus.
     #[inline(always)]
@@ -48,7 +48,7 @@ impl Control {
 
 /// Whether a lease is serving a lane, and if none is, how far the lane got.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Residence {
+pub struct LeaseStatus {
     /// The latest lease to reach the lane.
     pub lease: u32,
     /// Whether it is still there.
@@ -57,14 +57,14 @@ pub struct Residence {
     pub cursor: u32,
 }
 
-impl Residence {
-    /// The value of [`Board::residence`].
+impl LeaseStatus {
+    /// The value of [`ControlPage::lease_status`].
     #[inline(always)]
     pub const fn pack(self) -> u64 {
         (self.lease as u64) << 32 | (self.resident as u64) << 31 | (self.cursor & SEQ_MASK) as u64
     }
 
-    /// The inverse of [`Residence::pack`].
+    /// The inverse of [`LeaseStatus::pack`].
     pub const fn unpack(word: u64) -> Self {
         Self {
             lease: (word >> 32) as u32,
@@ -87,15 +87,15 @@ pub struct Record {
     pub data: [AtomicU32; EVENT_BYTES / 4],
 }
 
-/// All of a lane's words outside its rings. Zeroed memory is a valid board.
+/// All of a lane's words outside its rings. Zeroed memory is a valid control page.
 #[repr(C)]
-pub struct Board {
+pub struct ControlPage {
     /// Written by the host.
-    pub control: Control,
+    pub control: HostWords,
     /// Written by the host: for each slot, the tail tag of its request if that is cancelled.
     pub cancelled: [AtomicU32; MAX_SLOTS],
-    /// Written by the device, like everything below: a packed [`Residence`] (E6, E7).
-    pub residence: AtomicU64,
+    /// Written by the device, like everything below: a packed [`LeaseStatus`] (E6, E7).
+    pub lease_status: AtomicU64,
     /// Leases that reached the lane over a millisecond after their predecessor left it.
     pub late_leases: AtomicU64,
     /// The time that those gaps add up to.
@@ -107,12 +107,12 @@ pub struct Board {
 }
 
 #[cfg(loom)]
-impl Default for Board {
+impl Default for ControlPage {
     fn default() -> Self {
         Self {
-            control: Control::default(),
+            control: HostWords::default(),
             cancelled: Default::default(),
-            residence: AtomicU64::default(),
+            lease_status: AtomicU64::default(),
             late_leases: AtomicU64::default(),
             stalled_ns: AtomicU64::default(),
             events_dropped: AtomicU64::default(),

@@ -27,7 +27,7 @@ pub const fn tail_tag(seq: u32) -> u32 {
 pub struct Head {
     /// The length in bits 0 to 23, then flags.
     pub low: u32,
-    /// See [`Request`] and [`Reply`].
+    /// See [`RequestHead`] and [`ReplyHead`].
     pub high: u32,
 }
 
@@ -108,9 +108,9 @@ impl Head {
 /// A request's header.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(transparent)]
-pub struct Request(pub Head);
+pub struct RequestHead(pub Head);
 
-impl Request {
+impl RequestHead {
     /// The payload is in the slot's body.
     pub const FENCED: u32 = FENCED;
     /// More requests are probably queued, so the ring is worth reading in bulk.
@@ -163,9 +163,9 @@ impl Request {
 /// A reply's header.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(transparent)]
-pub struct Reply(pub Head);
+pub struct ReplyHead(pub Head);
 
-impl Reply {
+impl ReplyHead {
     /// A reply with a [`status`](crate::abi::status), its value, and `len` bytes of payload.
     #[inline(always)]
     pub const fn new(status: u32, value: u32, len: usize, fenced: bool) -> Self {

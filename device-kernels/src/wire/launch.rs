@@ -25,11 +25,11 @@ pub struct Sizes {
 }
 
 impl Sizes {
-    const HOME: usize = 128;
+    const SAVED: usize = 128;
 
-    /// Where the state starts in a block's device memory, which opens with its [`Home`].
+    /// Where the state starts in a block's device memory, which opens with its [`SavedState`].
     pub const fn state_at(&self) -> usize {
-        Self::HOME
+        Self::SAVED
     }
 
     /// Where the parameters start.
@@ -67,7 +67,7 @@ impl Sizes {
 
 /// What a block hands to its successor.
 #[repr(C)]
-pub struct Home {
+pub struct SavedState {
     /// The first request that has not started.
     pub cursor: AtomicU32,
     /// The cycles that a read of host memory took lately.
@@ -76,19 +76,19 @@ pub struct Home {
     pub width: AtomicU32,
     /// When the last lease left, or zero if the host told it to.
     pub left_at: AtomicU64,
-    /// See [`Board`](super::Board).
+    /// See [`ControlPage`](super::ControlPage).
     pub late_leases: AtomicU64,
-    /// See [`Board`](super::Board).
+    /// See [`ControlPage`](super::ControlPage).
     pub stalled_ns: AtomicU64,
     /// Event records handed out.
     pub events_reserved: AtomicU64,
-    /// The last value read from [`Control::events_taken`](super::Control::events_taken).
+    /// The last value read from [`HostWords::events_taken`](super::HostWords::events_taken).
     pub events_taken: AtomicU64,
-    /// See [`Board`](super::Board).
+    /// See [`ControlPage`](super::ControlPage).
     pub events_dropped: AtomicU64,
 }
 
-const _: () = assert!(size_of::<Home>() <= Sizes::HOME);
+const _: () = assert!(size_of::<SavedState>() <= Sizes::SAVED);
 
 /// Where a handler panicked.
 #[derive(Clone, Copy)]
@@ -105,15 +105,15 @@ pub struct PanicSite {
 /// The device memory through which blocks agree.
 #[repr(C, align(128))]
 pub struct Common {
-    /// The roll call of each lease, at its number modulo four.
-    pub rolls: [AtomicU64; 4],
+    /// The exit vote of each lease, at its number modulo four.
+    pub exit_votes: [AtomicU64; 4],
     /// The tag after which the grid's next lease starts counting.
     pub grid_tag: AtomicU64,
     /// The request that the grid is running, below the low half of the tag that passed it on.
     pub grid_running: AtomicU64,
-    /// The leader's copy of [`Control::cancels`](super::Control::cancels).
+    /// The leader's copy of [`HostWords::cancels`](super::HostWords::cancels).
     pub grid_cancels: AtomicU64,
-    /// The leader's copy of [`Control::stop`](super::Control::stop).
+    /// The leader's copy of [`HostWords::stop`](super::HostWords::stop).
     pub grid_stop: AtomicU32,
     /// The last lease whose grid has broken up.
     pub grid_over: AtomicU32,
@@ -133,10 +133,10 @@ pub struct Launch {
     pub requests: u64,
     /// Host memory: every lane's reply ring.
     pub replies: u64,
-    /// Host memory: every lane's [`Board`](super::Board).
-    pub boards: u64,
+    /// Host memory: every lane's [`ControlPage`](super::ControlPage).
+    pub pages: u64,
     /// Device memory: [`Sizes::block_bytes`] for each block.
-    pub homes: u64,
+    pub saved_states: u64,
     /// Device memory: [`Sizes::common_bytes`].
     pub common: u64,
     /// How long the lease serves.
@@ -163,9 +163,9 @@ impl Launch {
         self.lanes + self.grid_blocks.saturating_sub(1)
     }
 
-    /// The device memory of `block`.
+    /// The device memory of block `index`.
     #[inline(always)]
-    pub const fn home(&self, block: u32) -> *mut u8 {
-        (self.homes as usize + block as usize * self.sizes.block_bytes()) as *mut u8
+    pub const fn saved(&self, index: u32) -> *mut u8 {
+        (self.saved_states as usize + index as usize * self.sizes.block_bytes()) as *mut u8
     }
 }

@@ -8,10 +8,10 @@ mod launch;
 mod ring;
 
 pub use cell::{Cell, Words, acquire, release};
-pub use control::{Board, Control, EVENT_RECORDS, Record, Residence};
-pub use head::{Head, Reply, Request, head_tag, tail_tag};
-pub use launch::{Common, Home, Launch, PanicSite, Sizes};
-pub use ring::{Geometry, Ring, Strip};
+pub use control::{ControlPage, EVENT_RECORDS, HostWords, LeaseStatus, Record};
+pub use head::{Head, ReplyHead, RequestHead, head_tag, tail_tag};
+pub use launch::{Common, Launch, PanicSite, SavedState, Sizes};
+pub use ring::{Column, Geometry, Ring};
 
 /// The atomics of every word that both sides see. The models swap in loom's.
 pub mod atomic {

@@ -78,12 +78,12 @@ impl Geometry {
 
 /// One cell of a tagged message, in every slot.
 #[derive(Clone, Copy)]
-pub struct Strip {
+pub struct Column {
     first: *const Cell,
     stride: u32,
 }
 
-impl Strip {
+impl Column {
     /// The cell in `slot`.
     #[inline(always)]
     pub fn at(self, slot: usize) -> *const Cell {
@@ -149,12 +149,12 @@ impl Ring {
     /// The first cell after the head of the tagged message in `slot`.
     #[inline(always)]
     pub fn tail(&self, slot: usize) -> *const Cell {
-        self.strip(HEAD_CELLS).at(slot)
+        self.column(HEAD_CELLS).at(slot)
     }
 
     /// Cell `index` of the tagged replies.
     #[inline(always)]
-    pub fn strip(&self, index: usize) -> Strip {
+    pub fn column(&self, index: usize) -> Column {
         let (first, stride) = if index < HEAD_CELLS {
             (self.base, HEAD_CELLS as u32)
         } else {
@@ -163,7 +163,7 @@ impl Ring {
                 self.geometry.tail_cells,
             )
         };
-        Strip {
+        Column {
             first: first.wrapping_add(index),
             stride,
         }

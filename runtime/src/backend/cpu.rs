@@ -48,7 +48,7 @@ pub fn load(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, 
         engine.queues.push(queue);
         engine.threads.push(spawn("lane", move || {
             for lease in leases {
-                // SAFETY: the keeper keeps the memory until the engine is idle.
+                // SAFETY: the launcher keeps the memory until the engine is idle.
                 unsafe { block.serve(&lease) };
                 all_left.wait();
                 running.fetch_sub(1, Ordering::Release);
@@ -63,7 +63,7 @@ pub fn load(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, 
             manifest,
             stack_bytes: None,
             context: None,
-            filler: None,
+            fill_kernel: None,
             remaining_sms: None,
         },
     ))

@@ -16,10 +16,10 @@ use super::{
     Engine, Loaded, Regions, SmShare, device_bytes, initialiser_panicked, place_device_memory, plan,
 };
 use crate::driver::{
-    Context, DeviceInfo, Extent, Function, Module, Part, Shape, Side, Stream, split,
+    Context, DeviceInfo, Extent, Kernel, LoadedModule, Part, Shape, Side, Stream, split,
 };
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::Filler;
+use crate::memory::FillKernel;
 use crate::memory::{Mapped, OnDevice};
 use crate::program::{LIMITS, Manifest, Program, Stack, Target, frames};
 use crate::settings::Settings;
@@ -29,9 +29,9 @@ const MANIFEST_BYTES: usize = 1 << 20;
 /// Where `warpmail_describe` puts the text, after its length.
 const MANIFEST_AT: usize = 16;
 
-struct Gpu {
+struct GpuEngine {
     sms: SmShare,
-    serve: Function,
+    serve: Kernel,
     shape: Shape,
     /// Where leases run instead of on the kernels' stream.
     reserved: Option<Part>,
@@ -42,7 +42,7 @@ struct Gpu {
 /// What start-up's own kernels need. The engine keeps it, since freeing it would wait for the GPU.
 struct Kernels {
     stream: Stream,
-    module: Arc<Module>,
+    module: Arc<LoadedModule>,
     answers: Mapped,
     context: Arc<Context>,
     /// The dynamic shared memory that comes before the program's.
@@ -77,9 +77,9 @@ pub fn load(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, 
         sms.keep_to(context.info.sm_count() - remaining.sm_count());
     }
     let (module, stack) = match &joined.guards {
-        None => (Module::load(&context, &joined.text)?, None),
+        None => (LoadedModule::load(&context, &joined.text)?, None),
         Some(guards) => {
-            let (module, cubin) = Module::link(&context, &joined.text)?;
+            let (module, cubin) = LoadedModule::link(&context, &joined.text)?;
             (module, Some(guards.stack(frames(&cubin))))
         }
     };
@@ -96,7 +96,7 @@ pub fn load(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, 
     let started = start(settings, program, stack, &mut kernels, &mut memory, limit);
     match (started, memory) {
         (Ok((serve, shape, loaded)), Some(memory)) => Ok((
-            Box::new(Gpu {
+            Box::new(GpuEngine {
                 sms,
                 serve,
                 shape: Shape {
@@ -129,7 +129,7 @@ fn start(
     kernels: &mut Kernels,
     memory: &mut Option<OnDevice>,
     limit: Option<Instant>,
-) -> Result<(Function, Shape, Loaded)> {
+) -> Result<(Kernel, Shape, Loaded)> {
     let context = kernels.context.clone();
     let serve = kernels.module.function(c"warpmail_serve")?;
     check_shared_memory(
@@ -152,7 +152,7 @@ fn start(
     let manifest = kernels.describe(limit)?;
     manifest.check(&program.manifest()?)?;
     let mut launch = plan(settings, &manifest)?;
-    let filler = Filler::new(&context, &kernels.module)?;
+    let fill_kernel = FillKernel::new(&context, &kernels.module)?;
     let own_bytes = (launch.sizes.scratch + launch.sizes.shard) as usize;
     let serve_bytes = kernels.serve_shared_bytes;
     check_shared_memory(
@@ -185,7 +185,7 @@ fn start(
             manifest,
             stack_bytes: kernels.guarded_stack,
             context: Some(context),
-            filler: Some(Arc::new(filler)),
+            fill_kernel: Some(Arc::new(fill_kernel)),
             remaining_sms: None,
         },
     ))
@@ -310,20 +310,20 @@ impl Kernels {
     }
 }
 
-impl Gpu {
+impl GpuEngine {
     fn stream(&self) -> &Stream {
         (self.reserved.as_ref()).map_or(&self.kernels.stream, |part| &part.stream)
     }
 }
 
-impl Engine for Gpu {
+impl Engine for GpuEngine {
     fn launch(&mut self, launch: &Launch) -> Result<()> {
         let (_entered, mut launch) = (self.kernels.context.enter()?, *launch);
         // The application may have lowered the limit since.
         if let Some(bytes) = self.kernels.guarded_stack {
             self.kernels.context.ensure_stack(bytes)?;
         }
-        // SAFETY: that is the kernel's parameter, and the keeper keeps the memory until idle.
+        // SAFETY: that is the kernel's parameter, and the launcher keeps the memory until idle.
         unsafe {
             self.stream()
                 .launch(self.serve, self.shape, &mut [argument(&mut launch)])

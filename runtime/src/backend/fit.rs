@@ -1,6 +1,6 @@
 //! Whether the settings and the compiled program fit the GPU.
 
-use crate::driver::{Context, DeviceInfo, Function, Module};
+use crate::driver::{Context, DeviceInfo, Kernel, LoadedModule};
 use crate::error::{Error, ErrorKind, Result};
 use crate::program::Stack;
 use crate::settings::{MAX_STACK_BYTES, Residency, Settings};
@@ -51,8 +51,8 @@ pub fn check_sms(settings: &Settings, info: &DeviceInfo) -> Result<()> {
 
 /// Lets the serve loop have `serve_bytes` of dynamic shared memory, and the program `own_bytes`.
 pub fn check_shared_memory(
-    module: &Module,
-    serve: Function,
+    module: &LoadedModule,
+    serve: Kernel,
     serve_bytes: usize,
     own_bytes: usize,
     info: &DeviceInfo,
@@ -97,7 +97,7 @@ pub fn check_linked_spills(stack: &Stack, settings: &Settings) -> Result<()> {
     }
 }
 
-pub fn check_spills(module: &Module, serve: Function, settings: &Settings) -> Result<()> {
+pub fn check_spills(module: &LoadedModule, serve: Kernel, settings: &Settings) -> Result<()> {
     if settings.allow_spills || module.local_bytes(serve)? <= TOLERATED_LOCAL_BYTES {
         return Ok(());
     }

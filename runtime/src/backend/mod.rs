@@ -9,11 +9,11 @@ use std::sync::Arc;
 
 pub use sms::{SmShare, sms_in_use};
 use warpmail_device::abi::{BufferArg, EVENT_BYTES};
-use warpmail_device::wire::{BATCH_BYTES, Board, COPIES, Cell, Geometry, Launch, Sizes};
+use warpmail_device::wire::{BATCH_BYTES, COPIES, Cell, ControlPage, Geometry, Launch, Sizes};
 
 use crate::driver::{Context, RemainingSms};
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::Filler;
+use crate::memory::FillKernel;
 use crate::memory::Mapped;
 use crate::program::{Manifest, Program, Width};
 use crate::settings::{Backend, RequestMemory, Residency, Settings, Wire};
@@ -25,7 +25,7 @@ const MAX_STATE_BYTES: usize = 1 << 30;
 /// More than any GPU has; the exact limit is checked against the device.
 const MAX_SHARED_BYTES: usize = 1 << 20;
 
-/// Runs leases one after another. It lives on the keeper's thread, and may be dropped only when
+/// Runs leases one after another. It lives on the launcher's thread, and may be dropped only when
 /// it is idle.
 pub trait Engine {
     /// Queues a lease.
@@ -42,7 +42,7 @@ pub trait Engine {
 pub struct Regions {
     pub requests: Mapped,
     pub replies: Mapped,
-    pub boards: Mapped,
+    pub pages: Mapped,
 }
 
 /// A loaded program with its memory, before its first lease.
@@ -54,11 +54,11 @@ pub struct Loaded {
     pub stack_bytes: Option<usize>,
     /// `None` on the CPU backend.
     pub context: Option<Arc<Context>>,
-    pub filler: Option<Arc<Filler>>,
+    pub fill_kernel: Option<Arc<FillKernel>>,
     pub remaining_sms: Option<RemainingSms>,
 }
 
-/// Loads `program`. This may wait for the driver, so only the keeper calls it.
+/// Loads `program`. This may wait for the driver, so only the launcher calls it.
 pub fn load(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, Loaded)> {
     match settings.backend {
         Backend::Cuda => cuda::load(settings, program),
@@ -116,8 +116,8 @@ fn plan(settings: &Settings, manifest: &Manifest) -> Result<Launch> {
     Ok(Launch {
         requests: 0,
         replies: 0,
-        boards: 0,
-        homes: 0,
+        pages: 0,
+        saved_states: 0,
         common: 0,
         lease_ns: match settings.residency {
             Residency::Leased(lease) => lease.as_nanos() as u64,
@@ -153,12 +153,12 @@ impl Regions {
                 settings.request_memory == RequestMemory::WriteCombined,
             )?,
             replies: map(rings, false)?,
-            boards: map(lanes * size_of::<Board>(), false)?,
+            pages: map(lanes * size_of::<ControlPage>(), false)?,
         };
-        (launch.requests, launch.replies, launch.boards) = (
+        (launch.requests, launch.replies, launch.pages) = (
             regions.requests.device(),
             regions.replies.device(),
-            regions.boards.device(),
+            regions.pages.device(),
         );
         Ok(regions)
     }
@@ -171,8 +171,8 @@ fn device_bytes(launch: &Launch) -> usize {
 }
 
 fn place_device_memory(launch: &mut Launch, address: u64) {
-    launch.homes = address;
-    launch.common = launch.home(launch.blocks()) as u64;
+    launch.saved_states = address;
+    launch.common = launch.saved(launch.blocks()) as u64;
 }
 
 fn initialiser_panicked() -> Error {

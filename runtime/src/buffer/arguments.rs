@@ -19,7 +19,7 @@ pub trait Buffer: Placed + Send + Sync + 'static {
     /// Requests take the buffer itself, so they cannot be given the wrong one.
     fn device_address(&self) -> Option<u64> {
         let span = self.span();
-        (span.home != super::Home::Array).then_some(span.base)
+        (span.location != super::Location::Array).then_some(span.base)
     }
 }
 
@@ -69,12 +69,12 @@ kinds! {
 
 /// What goes in front of a request's message.
 #[derive(Default)]
-pub struct Lead {
+pub struct BufferArgs {
     words: [[u64; 4]; MOST],
     count: usize,
 }
 
-impl Lead {
+impl BufferArgs {
     #[inline]
     pub fn push(&mut self, buffer: BufferArg) {
         self.words[self.count] = [buffer.address, buffer.width, buffer.height, buffer.pitch];
@@ -108,15 +108,15 @@ impl Lead {
     message = "`{Self}` does not match the operation's buffers, `{Kinds}`"
 )]
 pub trait Arguments<Kinds>: Send + 'static {
-    /// Nothing outside this crate can name `Lead`, which seals the trait.
+    /// Nothing outside this crate can name `BufferArgs`, which seals the trait.
     #[doc(hidden)]
-    fn describe(&self, runtime: u64, lead: &mut Lead) -> Result<()>;
+    fn describe(&self, runtime: u64, args: &mut BufferArgs) -> Result<()>;
 }
 
 impl<K: Kind, B: Buffer + Fits<K>> Arguments<(K,)> for B {
     #[inline]
-    fn describe(&self, runtime: u64, lead: &mut Lead) -> Result<()> {
-        lead.add(self, runtime)
+    fn describe(&self, runtime: u64, args: &mut BufferArgs) -> Result<()> {
+        args.add(self, runtime)
     }
 }
 
@@ -124,8 +124,8 @@ macro_rules! tuples {
     ($(($($index:tt $kind:ident $buffer:ident),*))*) => {$(
         impl<$($kind: Kind, $buffer: Fits<$kind>),*> Arguments<($($kind,)*)> for ($($buffer,)*) {
             #[inline]
-            fn describe(&self, runtime: u64, lead: &mut Lead) -> Result<()> {
-                $(lead.add::<$kind>(&self.$index, runtime)?;)*
+            fn describe(&self, runtime: u64, args: &mut BufferArgs) -> Result<()> {
+                $(args.add::<$kind>(&self.$index, runtime)?;)*
                 Ok(())
             }
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use warpmail_device::Message;
 
 use super::arguments::Placed;
-use super::{Buffer, Home, Pools, Span};
+use super::{Buffer, Location, Pools, Span};
 use crate::driver::Array;
 use crate::error::Result;
 
@@ -55,7 +55,7 @@ impl<T: Texel> CudaArray<T> {
             .then(|| Array::new(context, width, height, T::FORMAT))
             .transpose()?;
         let handle = array.as_ref().map_or(0, Array::handle);
-        let row = Span::linear::<T>(pools.runtime, Home::Array, handle, width);
+        let row = Span::linear::<T>(pools.runtime, Location::Array, handle, width);
         Ok(Self {
             span: Span { height, ..row },
             array,
@@ -93,7 +93,7 @@ impl<T: Texel> Buffer for CudaArray<T> {
 impl<T> Drop for CudaArray<T> {
     fn drop(&mut self) {
         if let Some(array) = self.array.take() {
-            self.pools.janitor.dispose(array);
+            self.pools.free_queue.dispose(array);
         }
     }
 }

@@ -8,7 +8,7 @@ use cust::memory::{DeviceBuffer, DeviceCopy, LockedBuffer};
 use warpmail_device::Message;
 
 use super::arguments::{LinearBuffer, Placed, WritableBuffer};
-use super::{Buffer, BufferError, Home, Pools, Span};
+use super::{Buffer, BufferError, Location, Pools, Span};
 use crate::driver::Context;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -18,7 +18,7 @@ pub trait CustMemory: Located + 'static {}
 pub trait Located {
     type Element: Message;
     /// Where the elements are, their address there, and how many they are.
-    fn locate(&mut self) -> (Home, u64, usize);
+    fn locate(&mut self) -> (Location, u64, usize);
 }
 
 impl<T: Message + DeviceCopy> CustMemory for DeviceBuffer<T> {}
@@ -27,17 +27,17 @@ impl<T: Message + DeviceCopy> CustMemory for LockedBuffer<T> {}
 impl<T: Message + DeviceCopy> Located for DeviceBuffer<T> {
     type Element = T;
 
-    fn locate(&mut self) -> (Home, u64, usize) {
-        (Home::Device, self.as_device_ptr().as_raw(), self.len())
+    fn locate(&mut self) -> (Location, u64, usize) {
+        (Location::Device, self.as_device_ptr().as_raw(), self.len())
     }
 }
 
 impl<T: Message + DeviceCopy> Located for LockedBuffer<T> {
     type Element = T;
 
-    fn locate(&mut self) -> (Home, u64, usize) {
+    fn locate(&mut self) -> (Location, u64, usize) {
         let host = self.as_mut_ptr().expose_provenance() as u64;
-        (Home::Host(host), host, self.len())
+        (Location::Host(host), host, self.len())
     }
 }
 
@@ -93,8 +93,8 @@ impl<M: CustMemory> CustBuffer<M> {
     }
 
     fn examine(pools: &Pools, memory: &mut M) -> Result<(Span, Arc<Context>)> {
-        let (context, (home, address, len)) = (pools.gpu("cust buffers")?, memory.locate());
-        let mut span = Span::linear::<M::Element>(pools.runtime, home, Span::NOWHERE, len);
+        let (context, (location, address, len)) = (pools.gpu("cust buffers")?, memory.locate());
+        let mut span = Span::linear::<M::Element>(pools.runtime, location, Span::NOWHERE, len);
         if !span.is_empty() {
             let _entered = context.enter()?;
             span.base = context.device_address(address)?.ok_or_else(|| {
@@ -121,7 +121,7 @@ impl<M: CustMemory> Drop for CustBuffer<M> {
     fn drop(&mut self) {
         if let memory @ Some(_) = self.owned.memory.take() {
             let context = self.owned.context.clone();
-            self.pools.janitor.dispose(Owned { memory, context });
+            self.pools.free_queue.dispose(Owned { memory, context });
         }
     }
 }

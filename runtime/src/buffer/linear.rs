@@ -8,27 +8,27 @@ use std::{fmt, ptr, slice};
 use warpmail_device::Message;
 
 use super::arguments::{LinearBuffer, Placed, WritableBuffer};
-use super::{Block, Buffer, Span};
+use super::{Allocation, Buffer, Span};
 use crate::error::Result;
 use crate::memory::flush_write_combining;
 
 /// Pinned host memory that handlers read and write in place, across the bus. On the host it is a
 /// slice. See [`Runtime::mapped_buffer`](crate::Runtime::mapped_buffer).
-pub struct MappedBuffer<T>(pub(crate) Block, pub(crate) PhantomData<T>);
+pub struct MappedBuffer<T>(pub(crate) Allocation, pub(crate) PhantomData<T>);
 
 /// Pinned host memory that bypasses the CPU's caches. Handlers read and write it in place. The
 /// host writes it fast but reads it very slowly, so it gives no slice. See
 /// [`Runtime::write_combined_buffer`](crate::Runtime::write_combined_buffer).
-pub struct WriteCombinedBuffer<T>(pub(crate) Block, pub(crate) PhantomData<T>);
+pub struct WriteCombinedBuffer<T>(pub(crate) Allocation, pub(crate) PhantomData<T>);
 
 /// Memory on the GPU, which the host reaches through [transfers](crate::Runtime::copy). See
 /// [`Runtime::device_buffer`](crate::Runtime::device_buffer).
-pub struct DeviceBuffer<T>(pub(crate) Block, pub(crate) PhantomData<T>);
+pub struct DeviceBuffer<T>(pub(crate) Allocation, pub(crate) PhantomData<T>);
 
 /// Read-only memory on the GPU, such as weights. Its clones can be in any number of requests at
 /// once. See [`DeviceBuffer::share`].
 #[derive(Clone)]
-pub struct SharedBuffer<T>(Arc<Block>, PhantomData<T>);
+pub struct SharedBuffer<T>(Arc<Allocation>, PhantomData<T>);
 
 macro_rules! buffers {
     ($($name:ident, writable: $writable:literal;)*) => {$(
@@ -81,7 +81,7 @@ impl<T: Message> Deref for MappedBuffer<T> {
 
     #[inline]
     fn deref(&self) -> &[T] {
-        // SAFETY: the block holds that many elements, any bytes are a message, and the device
+        // SAFETY: the allocation holds that many elements, any bytes are a message, and the device
         // uses the buffer only while a request owns it.
         unsafe { slice::from_raw_parts(self.0.host(), self.len()) }
     }

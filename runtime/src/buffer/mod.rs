@@ -5,7 +5,7 @@ mod array;
 #[cfg(feature = "cust")]
 mod cust;
 mod error;
-mod janitor;
+mod free_queue;
 mod linear;
 mod pitched;
 mod pool;
@@ -14,11 +14,11 @@ mod span;
 
 #[cfg(feature = "cust")]
 pub use self::cust::{CustBuffer, CustMemory};
-pub use arguments::{Arguments, Buffer, Kind, Lead, LinearBuffer, WritableBuffer};
+pub use arguments::{Arguments, Buffer, BufferArgs, Kind, LinearBuffer, WritableBuffer};
 pub use array::{CudaArray, Texel};
 pub use error::BufferError;
 pub use linear::{DeviceBuffer, MappedBuffer, SharedBuffer, WriteCombinedBuffer};
 pub use pitched::Pitched;
-pub use pool::{Block, Memory, Pools};
+pub use pool::{Allocation, Memory, Pools};
 pub use registered::RegisteredBuffer;
-pub use span::{Home, Span};
+pub use span::{Location, Span};

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use range_alloc::RangeAllocator;
 
-use super::janitor::Janitor;
-use super::{Home, Span};
+use super::free_queue::FreeQueue;
+use super::{Location, Span};
 use crate::driver::{Context, Extent, Stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Mapped, OnDevice, flush_write_combining};
@@ -22,7 +22,7 @@ use crate::sync::{Mutex, Process, deadline, poll_until};
 const GRANULE: usize = 256;
 const CHUNK: usize = 2 << 20;
 /// Below the limit, a buffer leaves alone any chunk that is this many times its size.
-const SNUG: usize = 4;
+const OVERSIZE: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Memory {
@@ -118,9 +118,9 @@ pub struct Pools {
     pub runtime: u64,
     /// `None` on the CPU backend.
     pub context: Option<Arc<Context>>,
-    pub janitor: Janitor,
+    pub free_queue: FreeQueue,
     /// How long the GPU may take to get a new buffer ready.
-    pub patience: Duration,
+    pub timeout: Duration,
     pub process: Process,
     host: Mutex<Pool>,
     device: Mutex<Pool>,
@@ -133,8 +133,8 @@ impl Pools {
         Self {
             runtime,
             context,
-            janitor: Janitor::new(settings),
-            patience: settings.start_timeout,
+            free_queue: FreeQueue::new(settings),
+            timeout: settings.start_timeout,
             process: Process::current(),
             host: Pool::new("host_pool_bytes", settings.host_pool_bytes),
             device: Pool::new("device_pool_bytes", settings.device_pool_bytes),
@@ -159,7 +159,7 @@ impl Pools {
     }
 
     /// `len` zeroed elements.
-    pub fn allocate<T>(self: &Arc<Self>, memory: Memory, len: usize) -> Result<Block> {
+    pub fn allocate<T>(self: &Arc<Self>, memory: Memory, len: usize) -> Result<Allocation> {
         if self.process.forked() {
             return Err(Error::forked());
         }
@@ -173,13 +173,13 @@ impl Pools {
             _ => self.find(memory, bytes.next_multiple_of(GRANULE))?,
         };
         let start = piece.range.start as u64;
-        let home = match memory {
-            Memory::Device => Home::Device,
-            _ => Home::Host(piece.host + start),
+        let location = match memory {
+            Memory::Device => Location::Device,
+            _ => Location::Host(piece.host + start),
         };
-        let span = Span::linear::<T>(self.runtime, home, piece.device + start, len);
+        let span = Span::linear::<T>(self.runtime, location, piece.device + start, len);
         let (pools, host) = (self.clone(), piece.host + start);
-        let block = Block {
+        let allocation = Allocation {
             span,
             pools,
             memory,
@@ -187,26 +187,26 @@ impl Pools {
         };
         match &self.context {
             Some(context) if memory == Memory::Device && bytes > 0 => {
-                self.zero(context, block, bytes)
+                self.zero(context, allocation, bytes)
             }
             _ => {
-                // SAFETY: the piece is host memory, at least that long, and this block's alone.
+                // SAFETY: the piece is host memory, at least that long, and this allocation's alone.
                 unsafe { (host as *mut u8).write_bytes(0, bytes) };
                 flush_write_combining();
-                Ok(block)
+                Ok(allocation)
             }
         }
     }
 
     fn find(&self, memory: Memory, bytes: usize) -> Result<Piece> {
-        let snug = bytes.saturating_mul(SNUG).max(CHUNK);
+        let largest_fit = bytes.saturating_mul(OVERSIZE).max(CHUNK);
         let cut = |largest| self.pool(memory).lock().cut(memory, bytes, largest);
-        if let Some(piece) = cut(snug) {
+        if let Some(piece) = cut(largest_fit) {
             return Ok(piece);
         }
         // One thread grows a pool at a time, so that the next finds room in the new chunk.
         let _growing = self.growing.lock();
-        match cut(snug) {
+        match cut(largest_fit) {
             Some(piece) => Ok(piece),
             None => self
                 .grow(memory, bytes)
@@ -222,19 +222,19 @@ impl Pools {
         }
         let evicted = match crowded {
             false => Some(Vec::new()),
-            true if self.janitor.defers => None,
+            true if self.free_queue.defers => None,
             true => pool.evict(bytes),
         };
         let evicted = evicted.ok_or_else(|| pool.full(bytes))?;
         // A small pool is not spent on one chunk, which would serve only one kind of memory.
-        let wanted = bytes.max(CHUNK.min(pool.limit / SNUG / GRANULE * GRANULE));
+        let wanted = bytes.max(CHUNK.min(pool.limit / OVERSIZE / GRANULE * GRANULE));
         let len = wanted.min(pool.limit - pool.reserved);
         pool.reserved += len;
         // The driver can be slow, and a buffer's drop needs this lock.
         drop(pool);
         let chunk = self.chunk(memory, len);
         if !evicted.is_empty() {
-            self.janitor.dispose(evicted);
+            self.free_queue.dispose(evicted);
         }
         let mut pool = self.pool(memory).lock();
         let (device, mut chunk) = chunk.inspect_err(|_| pool.reserved -= len)?;
@@ -282,7 +282,12 @@ impl Pools {
         ))
     }
 
-    fn zero(&self, context: &Arc<Context>, block: Block, bytes: usize) -> Result<Block> {
+    fn zero(
+        &self,
+        context: &Arc<Context>,
+        allocation: Allocation,
+        bytes: usize,
+    ) -> Result<Allocation> {
         let _entered = context.enter()?;
         let stream = match self.zeroing.get() {
             Some(stream) => stream,
@@ -295,28 +300,28 @@ impl Pools {
             width: bytes,
             height: 1,
         };
-        // SAFETY: the block is that long, and is leaked unless the fill is seen to end.
-        unsafe { stream.set(block.span.base, bytes, all, &[0]) }?;
+        // SAFETY: the allocation is that long, and is leaked unless the fill is seen to end.
+        unsafe { stream.set(allocation.span.base, bytes, all, &[0]) }?;
         match self.settle("zero a new buffer", || stream.idle()) {
-            Ok(()) => Ok(block),
+            Ok(()) => Ok(allocation),
             Err(error) => {
-                std::mem::forget(block);
+                std::mem::forget(allocation);
                 Err(error)
             }
         }
     }
 
-    /// Waits until `idle` says so, for at most the pools' patience.
+    /// Waits until `idle` says so, for at most the pools' timeout.
     pub fn settle(&self, what: &str, idle: impl Fn() -> Result<bool>) -> Result<()> {
         let mut last = Ok(false);
-        poll_until(deadline(self.patience), || {
+        poll_until(deadline(self.timeout), || {
             last = idle();
             !matches!(last, Ok(false))
         });
         last?.then_some(()).ok_or_else(|| {
             let message = format!(
                 "the GPU did not {what} within `start_timeout`, which is {:?}: raise that or `spare_sms`",
-                self.patience
+                self.timeout
             );
             Error::new(ErrorKind::Timeout, message)
         })
@@ -331,27 +336,27 @@ impl Drop for Pools {
         // The last handle to the context must not go on this thread either.
         let last = self.context.take().and_then(Arc::into_inner);
         if last.is_some() || stream.is_some() || chunks.iter().any(|chunks| !chunks.is_empty()) {
-            self.janitor.dispose((chunks, stream, last));
+            self.free_queue.dispose((chunks, stream, last));
         }
     }
 }
 
 /// One buffer's memory, which goes back to its pool on drop.
-pub struct Block {
+pub struct Allocation {
     pub span: Span,
     pools: Arc<Pools>,
     memory: Memory,
     piece: Piece,
 }
 
-impl Block {
+impl Allocation {
     /// The host's address of the elements. It is meaningless for device memory.
     pub fn host<T>(&self) -> *mut T {
         (self.piece.host + self.piece.range.start as u64) as *mut T
     }
 }
 
-impl Drop for Block {
+impl Drop for Allocation {
     fn drop(&mut self) {
         if self.piece.range.is_empty() || self.pools.process.forked() {
             return;

@@ -10,7 +10,7 @@ use std::{fmt, slice};
 use warpmail_device::Message;
 
 use super::arguments::{LinearBuffer, Placed, WritableBuffer};
-use super::{Buffer, BufferError, Home, Pools, Span};
+use super::{Buffer, BufferError, Location, Pools, Span};
 use crate::driver::Registration;
 use crate::error::{Error, Result};
 
@@ -72,7 +72,7 @@ impl<T: Message, O: DerefMut<Target = [T]> + Send + 'static> RegisteredBuffer<O>
         let host = start.expose_provenance() as u64;
         let device = registration.as_ref().map_or(Ok(host), Registration::device);
         let buffer = |device, registration, owner| Self {
-            span: Span::linear::<T>(pools.runtime, Home::Host(host), device, len),
+            span: Span::linear::<T>(pools.runtime, Location::Host(host), device, len),
             host,
             parts: Some((registration, owner)),
             pools: pools.clone(),
@@ -92,7 +92,7 @@ impl<T: Message, O: DerefMut<Target = [T]> + Send + 'static> RegisteredBuffer<O>
         let (registration, owner) = self.parts.take().expect("only this and `drop` take them");
         // An owner may hold its elements inline, so that it is the box that is pinned.
         let (owner, place) = owner.vacate();
-        self.pools.janitor.dispose((registration, place, notice));
+        self.pools.free_queue.dispose((registration, place, notice));
         owner
     }
 }
@@ -100,7 +100,7 @@ impl<T: Message, O: DerefMut<Target = [T]> + Send + 'static> RegisteredBuffer<O>
 impl<O: Send + 'static> Drop for RegisteredBuffer<O> {
     fn drop(&mut self) {
         if let Some(parts) = self.parts.take() {
-            self.pools.janitor.dispose(parts);
+            self.pools.free_queue.dispose(parts);
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// Where the elements are.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Home {
+pub enum Location {
     Device,
     /// In pinned memory that starts at this host address.
     Host(u64),
@@ -19,7 +19,7 @@ pub enum Home {
 pub struct Span {
     /// The runtime that made the buffer.
     pub(crate) runtime: u64,
-    pub(crate) home: Home,
+    pub(crate) location: Location,
     /// The device address of the whole buffer, or the array's handle.
     pub(crate) base: u64,
     /// The bytes in an element.
@@ -37,10 +37,10 @@ impl Span {
     pub(crate) const NOWHERE: u64 = 256;
 
     /// A whole, writable, one-dimensional buffer.
-    pub(crate) fn linear<T>(runtime: u64, home: Home, base: u64, len: usize) -> Self {
+    pub(crate) fn linear<T>(runtime: u64, location: Location, base: u64, len: usize) -> Self {
         Self {
             runtime,
-            home,
+            location,
             base,
             element: size_of::<T>(),
             pitch: len,
@@ -119,7 +119,7 @@ impl Span {
 
     /// Whether its elements follow each other in memory.
     pub(crate) fn contiguous(&self) -> bool {
-        self.home != Home::Array
+        self.location != Location::Array
             && (self.height <= 1 || self.width == self.pitch || self.width == 0)
     }
 

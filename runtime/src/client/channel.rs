@@ -6,21 +6,21 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use warpmail_device::__private::BufferList;
-use warpmail_device::wire::{BATCH_BYTES, Request};
+use warpmail_device::wire::{BATCH_BYTES, RequestHead};
 use warpmail_device::{Operation, Payload};
 
 use super::pending::Pending;
-use super::wait::Patience;
+use super::wait::Timeout;
 use crate::error::{Error, ErrorKind, Result};
-use crate::lane::Envelope;
+use crate::lane::RequestKind;
 use crate::mailbox::{Mailbox, Refusal, Route, Waiter};
 use crate::program::Width;
 use crate::sync::{deadline, stamp};
 
 /// Gives a taken lane back when its last client and ticket are gone.
-struct Tenancy(Arc<Mailbox>, usize);
+struct TakenLane(Arc<Mailbox>, usize);
 
-impl Drop for Tenancy {
+impl Drop for TakenLane {
     fn drop(&mut self) {
         self.0.lanes[self.1].give_back();
     }
@@ -31,11 +31,11 @@ impl Drop for Tenancy {
 pub struct Channel {
     pub mailbox: Arc<Mailbox>,
     pub route: Route,
-    pub envelope: Envelope,
+    pub kind: RequestKind,
     pub name: &'static str,
     /// How long after it is accepted a request is cancelled.
     pub lifetime: Option<Duration>,
-    tenancy: Option<Arc<Tenancy>>,
+    taken: Option<Arc<TakenLane>>,
 }
 
 impl Channel {
@@ -66,13 +66,13 @@ impl Channel {
         let small = |bytes: Option<usize>| bytes.is_some_and(|bytes| bytes <= BATCH_BYTES);
         let alone = signature.width != Width::Thread || signature.stateful || O::Buffers::COUNT > 0;
         let flags = [
-            (Request::BLOCK, signature.width != Width::Thread),
+            (RequestHead::BLOCK, signature.width != Width::Thread),
             (
-                Request::BATCH,
+                RequestHead::BATCH,
                 !alone && small(O::Input::FIXED) && small(O::Output::FIXED),
             ),
-            (Request::READS, O::Buffers::COUNT > 0),
-            (Request::WRITES, O::Buffers::WRITES),
+            (RequestHead::READS, O::Buffers::COUNT > 0),
+            (RequestHead::WRITES, O::Buffers::WRITES),
         ];
         let flags = flags
             .into_iter()
@@ -81,10 +81,10 @@ impl Channel {
         Ok(Self {
             mailbox: mailbox.clone(),
             route,
-            envelope: Envelope { op, flags },
+            kind: RequestKind { op, flags },
             name,
             lifetime: None,
-            tenancy: None,
+            taken: None,
         })
     }
 
@@ -111,10 +111,10 @@ impl Channel {
             .chain((0..count).rev())
             .find(take)
             .ok_or_else(|| self.all_taken())?;
-        let tenancy = Some(Arc::new(Tenancy(mailbox.clone(), index)));
+        let taken = Some(Arc::new(TakenLane(mailbox.clone(), index)));
         Ok(Self {
             route: Route::Only(index),
-            tenancy,
+            taken,
             ..self.clone()
         })
     }
@@ -125,10 +125,10 @@ impl Channel {
             lifetime: self.lifetime,
             ..Self::open::<O>(&self.mailbox)?
         };
-        Ok(match &self.tenancy {
-            Some(tenancy) if other.route == Route::Shared => Self {
+        Ok(match &self.taken {
+            Some(taken) if other.route == Route::Shared => Self {
                 route: self.route,
-                tenancy: Some(tenancy.clone()),
+                taken: Some(taken.clone()),
                 ..other
             },
             _ => other,
@@ -184,9 +184,7 @@ impl Channel {
     #[inline(always)]
     pub fn accepted(&self, pending: Pending) -> Pending {
         if let Some(deadline) = self.lifetime.and_then(deadline) {
-            pending
-                .lane(self)
-                .set_deadline(pending.place, stamp(deadline));
+            pending.lane(self).set_deadline(pending.id, stamp(deadline));
         }
         pending
     }
@@ -194,19 +192,19 @@ impl Channel {
     /// One try, whoever else is waiting. `Ok(None)` means that every slot is in use.
     ///
     /// # Safety
-    /// For this and the functions below: `bytes` is the operation's input, and `lead` its buffers,
+    /// For this and the functions below: `bytes` is the operation's input, and `args` its buffers,
     /// which stay valid until the device has finished with the request.
     #[inline(always)]
-    unsafe fn offer(&self, lead: &[u8], bytes: &[u8]) -> Result<Option<Pending>> {
+    unsafe fn offer(&self, args: &[u8], bytes: &[u8]) -> Result<Option<Pending>> {
         match self.mailbox.offer(
             self.route,
             #[inline(always)]
-            |turn| {
+            |guard| {
                 // SAFETY: the caller's promise, and the rings have room for buffers and parameters.
-                unsafe { turn.push(self.envelope, lead, bytes, false) }
+                unsafe { guard.push(self.kind, args, bytes, false) }
             },
         ) {
-            Ok((lane, place)) => Ok(Some(self.accepted(Pending { lane, place }))),
+            Ok((lane, id)) => Ok(Some(self.accepted(Pending { lane, id }))),
             Err(Refusal::Full) => Ok(None),
             Err(refusal) => Err(self.refusal(refusal)),
         }
@@ -216,7 +214,7 @@ impl Channel {
     #[inline(always)]
     unsafe fn attempt(
         &self,
-        lead: &[u8],
+        args: &[u8],
         bytes: &[u8],
         waiter: &Waiter,
     ) -> Result<Option<Pending>> {
@@ -226,34 +224,34 @@ impl Channel {
         // SAFETY: the caller's promise.
         unsafe {
             if !self.mailbox.has_waiters(self.route)
-                && let Some(pending) = self.offer(lead, bytes)?
+                && let Some(pending) = self.offer(args, bytes)?
             {
                 return Ok(Some(pending));
             }
-            self.attempt_in_turn(lead, bytes, waiter)
+            self.attempt_in_turn(args, bytes, waiter)
         }
     }
 
-    /// Counting the slots also frees those of dropped tickets with buffers, which a turn cannot.
+    /// Counting the slots also frees those of dropped tickets with buffers, which a write guard cannot.
     #[cold]
     #[inline(never)]
     unsafe fn attempt_in_turn(
         &self,
-        lead: &[u8],
+        args: &[u8],
         bytes: &[u8],
         waiter: &Waiter,
     ) -> Result<Option<Pending>> {
         match self.mailbox.slots_for(self.route, waiter) {
             0 => Ok(None),
             // SAFETY: the caller's promise.
-            _ => unsafe { self.offer(lead, bytes) },
+            _ => unsafe { self.offer(args, bytes) },
         }
     }
 
     #[inline(always)]
-    pub unsafe fn try_submit(&self, lead: &[u8], bytes: &[u8]) -> Result<Pending> {
+    pub unsafe fn try_submit(&self, args: &[u8], bytes: &[u8]) -> Result<Pending> {
         // SAFETY: the caller's promise.
-        unsafe { self.attempt(lead, bytes, &Waiter::default()) }?
+        unsafe { self.attempt(args, bytes, &Waiter::default()) }?
             .ok_or_else(|| self.refusal(Refusal::Full))
     }
 
@@ -261,28 +259,28 @@ impl Channel {
     #[inline(always)]
     pub unsafe fn submit(
         &self,
-        lead: &[u8],
+        args: &[u8],
         bytes: &[u8],
-        patience: &mut Patience,
+        timeout: &mut Timeout,
     ) -> Result<Pending> {
         // SAFETY: the caller's promise.
         unsafe {
-            self.attempt(lead, bytes, &Waiter::default())?
-                .map_or_else(|| self.submit_when_free(lead, bytes, patience), Ok)
+            self.attempt(args, bytes, &Waiter::default())?
+                .map_or_else(|| self.submit_when_free(args, bytes, timeout), Ok)
         }
     }
 
     #[cold]
     unsafe fn submit_when_free(
         &self,
-        lead: &[u8],
+        args: &[u8],
         bytes: &[u8],
-        patience: &mut Patience,
+        timeout: &mut Timeout,
     ) -> Result<Pending> {
         let (mailbox, mut waiter) = (&self.mailbox, Waiter::default());
         loop {
             // SAFETY: the caller's promise.
-            if let Poll::Ready(result) = unsafe { self.poll_submit(lead, bytes, &mut waiter, None) }
+            if let Poll::Ready(result) = unsafe { self.poll_submit(args, bytes, &mut waiter, None) }
             {
                 return result;
             }
@@ -290,7 +288,7 @@ impl Channel {
                 mailbox.queue_up(self.route, &mut waiter, Some(waker));
                 !self.closed()
             };
-            if !patience.pass(&mailbox.settings, Instant::now(), register) {
+            if !timeout.pass(&mailbox.settings, Instant::now(), register) {
                 mailbox.leave_queue(self.route, &mut waiter);
                 return Err(self.refuse(Error::new(
                     ErrorKind::Timeout,
@@ -305,15 +303,19 @@ impl Channel {
     #[inline(always)]
     pub unsafe fn poll_submit(
         &self,
-        lead: &[u8],
+        args: &[u8],
         bytes: &[u8],
         waiter: &mut Waiter,
         waker: Option<&Waker>,
     ) -> Poll<Result<Pending>> {
         // SAFETY: the caller's promise.
-        let result = unsafe { self.attempt(lead, bytes, waiter) }
+        let result = unsafe { self.attempt(args, bytes, waiter) }
             .transpose()
-            .or_else(|| self.mailbox.jammed(self.route).then(|| Err(self.jam())))
+            .or_else(|| {
+                self.mailbox
+                    .exhausted(self.route)
+                    .then(|| Err(self.exhaustion()))
+            })
             .or_else(|| {
                 self.mailbox.queue_up(self.route, waiter, waker);
                 self.closed().then(|| Err(self.refusal(Refusal::Closed)))
@@ -331,7 +333,7 @@ impl Channel {
     }
 
     #[cold]
-    fn jam(&self) -> Error {
+    fn exhaustion(&self) -> Error {
         let slots = self.mailbox.settings.slots;
         let message = format!(
             "all {slots} slots of each lane hold replies that nobody collects: wait on or drop some tickets, or raise `slots`"

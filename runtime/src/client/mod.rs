@@ -20,7 +20,7 @@ pub use stream::Replies;
 pub use ticket::Ticket;
 pub(crate) use ticket::spent;
 pub use verbs::Client;
-pub(crate) use wait::Patience;
+pub(crate) use wait::Timeout;
 
 /// What a caller gets back from operation `O`.
 type Output<O> = <<O as warpmail_device::Operation>::Output as warpmail_device::Payload>::Owned;

@@ -10,9 +10,9 @@ use warpmail_device::wire::{BATCH_BYTES, OVERFLOW_LINE};
 
 use super::budget;
 use super::channel::Channel;
-use super::wait::Patience;
+use super::wait::Timeout;
 use crate::error::{Error, ErrorKind, Result};
-use crate::lane::{Arrival, Keepsake, Lane, Place};
+use crate::lane::{Arrival, Lane, RequestId, Retained};
 use crate::settings::{Backend, WaitPolicy};
 use crate::sync::{Ordering, fence, offer_core, stamp};
 
@@ -31,7 +31,7 @@ const WAKING_BUDGET: Duration = Duration::from_micros(500);
 #[derive(Clone, Copy, Debug)]
 pub struct Pending {
     pub lane: usize,
-    pub place: Place,
+    pub id: RequestId,
 }
 
 impl Pending {
@@ -48,7 +48,7 @@ impl Pending {
         out: &mut P::Owned,
     ) -> Option<Result<()>> {
         let lane = self.lane(channel);
-        let arrival = lane.arrival(self.place)?;
+        let arrival = lane.arrival(self.id)?;
         let len = arrival.reply.0.bytes();
         let sound = P::FIXED.map_or(len <= channel.mailbox.settings.max_message_bytes, |fixed| {
             len == fixed
@@ -57,8 +57,8 @@ impl Pending {
             return self.collect_failure(channel, &arrival).map(Err);
         }
         // SAFETY: the output is at most as long as the reply, and this is the slot's owner.
-        unsafe { lane.read(self.place, &arrival, P::resize(out, len)) }.then(|| {
-            lane.release(self.place, true);
+        unsafe { lane.read(self.id, &arrival, P::resize(out, len)) }.then(|| {
+            lane.release(self.id, true);
             Ok(())
         })
     }
@@ -67,10 +67,10 @@ impl Pending {
     fn collect_failure(self, channel: &Channel, arrival: &Arrival) -> Option<Error> {
         let (lane, mut text) = (self.lane(channel), [0; BATCH_BYTES]);
         let text = &mut text[..arrival.reply.0.bytes().min(BATCH_BYTES)];
-        lane.succeeded(self.place)?;
+        lane.succeeded(self.id)?;
         // SAFETY: the text is at most as long as the reply, and this is the slot's owner.
-        unsafe { lane.read(self.place, arrival, text) }.then_some(())?;
-        lane.release(self.place, false);
+        unsafe { lane.read(self.id, arrival, text) }.then_some(())?;
+        lane.release(self.id, false);
         let (name, value, mailbox) = (channel.name, arrival.reply.value(), &channel.mailbox);
         let too_much = |what: &str, limit: usize, fix: &str| {
             Error::new(
@@ -163,8 +163,8 @@ impl Pending {
         // The end is read first, since a reply can come just before it (E7).
         let (lane, end) = (self.lane(channel), self.lane(channel).end());
         self.collect::<P>(channel, out).or_else(|| {
-            let error = channel.mailbox.end_error(end?, self.place);
-            lane.release(self.place, false);
+            let error = channel.mailbox.end_error(end?, self.id);
+            lane.release(self.id, false);
             Some(Err(error))
         })
     }
@@ -174,8 +174,7 @@ impl Pending {
         let lane = self.lane(channel);
         // A lane that has ended takes no request, so a reply in the slot is still there.
         !channel.mailbox.process.forked()
-            && (lane.end().is_none_or(|end| end.confirmed())
-                || lane.succeeded(self.place).is_some())
+            && (lane.end().is_none_or(|end| end.confirmed()) || lane.succeeded(self.id).is_some())
     }
 
     /// The hot path: a short spin on the reply's head.
@@ -190,7 +189,7 @@ impl Pending {
             return None;
         }
         for _ in 0..LOOKS {
-            if lane.head_arrived(self.place)
+            if lane.head_arrived(self.id)
                 && let Some(result) = self.collect::<P>(channel, out)
             {
                 return Some(result);
@@ -205,10 +204,10 @@ impl Pending {
         self,
         channel: &Channel,
         out: &mut P::Owned,
-        patience: &mut Patience,
+        timeout: &mut Timeout,
     ) -> Option<Result<()>> {
         self.spin::<P>(channel, out)
-            .or_else(|| self.wait_long::<P>(channel, out, patience))
+            .or_else(|| self.wait_long::<P>(channel, out, timeout))
     }
 
     #[inline(never)]
@@ -216,7 +215,7 @@ impl Pending {
         self,
         channel: &Channel,
         out: &mut P::Owned,
-        patience: &mut Patience,
+        timeout: &mut Timeout,
     ) -> Option<Result<()>> {
         let lane = self.lane(channel);
         let awake_until = (channel.mailbox.waking(lane)).then(|| Instant::now() + WAKING_BUDGET);
@@ -225,8 +224,8 @@ impl Pending {
                 return Some(result);
             }
             let now = Instant::now();
-            lane.expire(self.place, stamp(now));
-            if !patience.pass(&channel.mailbox.settings, now, |waker| {
+            lane.expire(self.id, stamp(now));
+            if !timeout.pass(&channel.mailbox.settings, now, |waker| {
                 let stays_awake = awake_until.is_some_and(|until| now < until) && offer_core();
                 !stays_awake && self.watch(channel, Some(waker))
             }) {
@@ -240,8 +239,8 @@ impl Pending {
     /// may then be gone.
     pub fn watch(self, channel: &Channel, waker: Option<&Waker>) -> bool {
         let lane = self.lane(channel);
-        lane.watch(self.place, waker);
-        channel.mailbox.poller.ring();
+        lane.watch(self.id, waker);
+        channel.mailbox.poller.notify();
         fence(Ordering::SeqCst);
         lane.end().is_none()
     }
@@ -299,27 +298,27 @@ impl Pending {
             WaitPolicy::SpinThenSleep(spin) => spin.clamp(least, most),
         };
         // Behind a backlog or a pause the reply is far off, and the executor has better things to do.
-        let next = (lane.oldest_unanswered()).is_none_or(|oldest| oldest == self.place);
-        match next && lane.residence().resident {
-            true => lane.sent(self.place).0 + spin.as_nanos() as u64,
+        let next = (lane.oldest_unanswered()).is_none_or(|oldest| oldest == self.id);
+        match next && lane.lease_status().resident {
+            true => lane.sent(self.id).0 + spin.as_nanos() as u64,
             false => 0,
         }
     }
 
     pub fn cancel(self, channel: &Channel) {
         if !channel.mailbox.process.forked() {
-            self.lane(channel).cancel(self.place);
+            self.lane(channel).cancel(self.id);
         }
     }
 
-    /// Gives up the outcome. `keepsake` is dropped when the device has finished with the request.
-    pub fn abandon(self, channel: &Channel, keepsake: Option<Keepsake>) {
+    /// Gives up the outcome. `retained` is dropped when the device has finished with the request.
+    pub fn abandon(self, channel: &Channel, retained: Option<Retained>) {
         if channel.mailbox.process.forked() {
-            return std::mem::forget(keepsake);
+            return std::mem::forget(retained);
         }
         let lane = self.lane(channel);
-        lane.forget_waker(self.place);
-        lane.abandon(self.place, keepsake);
+        lane.forget_waker(self.id);
+        lane.abandon(self.id, retained);
         // The monitor rests while the runtime is parked or paused, and ends with it.
         if lane.parked() || lane.closed() {
             lane.sweep();

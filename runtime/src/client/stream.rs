@@ -13,12 +13,12 @@ use warpmail_device::{Operation, Payload};
 use super::Output;
 use super::channel::Channel;
 use super::pending::{Pending, timed_out};
-use super::wait::Patience;
+use super::wait::Timeout;
 use crate::error::Result;
-use crate::lane::{Place, Turn};
+use crate::lane::{RequestId, WriteGuard};
 use crate::mailbox::Waiter;
 
-/// The most requests that go out in one turn.
+/// The most requests that go out under one guard.
 const BURST: usize = 32;
 /// How many replies ahead their cache lines are asked for.
 const LOOKAHEAD: usize = 8;
@@ -30,10 +30,10 @@ const LOOKAHEAD: usize = 8;
 pub struct Replies<O, I: Iterator> {
     channel: Arc<Channel>,
     inputs: Fuse<I>,
-    /// Inputs taken ahead, since the caller's iterator must not run during a turn.
+    /// Inputs taken ahead, since the caller's iterator must not run under a guard.
     staged: VecDeque<I::Item>,
     /// All on `lane`, so that they run in order.
-    in_flight: VecDeque<Place>,
+    in_flight: VecDeque<RequestId>,
     lane: usize,
     /// Outcomes to take before it is worth sending more.
     until_refill: usize,
@@ -89,21 +89,16 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Replies<O,
         let count = inputs
             .iter_mut()
             .zip(fitting)
-            .map(|(place, bytes)| *place = bytes)
+            .map(|(id, bytes)| *id = bytes)
             .count();
         if count == 0 || mailbox.process.forked() {
             return false;
         }
-        let mut places = [Place::default(); BURST];
-        let push = |turn: &mut Turn| {
+        let mut ids = [RequestId::default(); BURST];
+        let push = |guard: &mut WriteGuard| {
             // SAFETY: those are the operation's inputs, they fit, and there are no buffers.
             let sent = unsafe {
-                turn.push_all(
-                    channel.envelope,
-                    &inputs[..count],
-                    O::Input::FIXED,
-                    &mut places,
-                )
+                guard.push_all(channel.kind, &inputs[..count], O::Input::FIXED, &mut ids)
             };
             (sent > 0).then_some(sent)
         };
@@ -114,15 +109,12 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Replies<O,
         let Ok((lane, sent)) = offered else {
             return false;
         };
-        in_flight.extend(&places[..sent]);
+        in_flight.extend(&ids[..sent]);
         self.lane = lane;
         if channel.lifetime.is_some() {
-            for place in self.in_flight.iter().rev().take(sent) {
+            for id in self.in_flight.iter().rev().take(sent) {
                 channel
-                    .accepted(Pending {
-                        lane,
-                        place: *place,
-                    })
+                    .accepted(Pending { lane, id: *id })
                     .watch(channel, None);
             }
         }
@@ -138,9 +130,9 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Replies<O,
         }
         self.until_refill = self.until_refill.saturating_sub(1);
         let pending = match self.in_flight.pop_front() {
-            Some(place) => Pending {
+            Some(id) => Pending {
                 lane: self.lane,
-                place,
+                id,
             },
             None => match self.send_alone()? {
                 Ok(pending) => pending,
@@ -149,9 +141,9 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Replies<O,
         };
         pending
             .lane(&self.channel)
-            .prefetch_reply(pending.place, LOOKAHEAD);
+            .prefetch_reply(pending.id, LOOKAHEAD);
         let mut out = O::Output::blank();
-        let result = pending.wait::<O::Output>(&self.channel, &mut out, &mut { Patience::ENDLESS });
+        let result = pending.wait::<O::Output>(&self.channel, &mut out, &mut { Timeout::ENDLESS });
         Some(result.unwrap_or_else(|| Err(timed_out())).map(|()| out))
     }
 
@@ -163,7 +155,7 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Replies<O,
         // SAFETY: that is the operation's input, and it has no buffers.
         Some(unsafe {
             self.channel
-                .submit(&[], input.borrow().bytes(), &mut { Patience::ENDLESS })
+                .submit(&[], input.borrow().bytes(), &mut { Timeout::ENDLESS })
         })
     }
 }
@@ -175,13 +167,13 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Iterator f
     fn next(&mut self) -> Option<Self::Item> {
         let mailbox = &*self.channel.mailbox;
         if let Some(len @ ..=HEAD_BYTES) = O::Output::FIXED
-            && let Some(&place) = self.in_flight.front()
+            && let Some(&id) = self.in_flight.front()
             && self.until_refill > 0
             && !mailbox.process.forked()
         {
             let (lane, mut out) = (&mailbox.lanes[self.lane], O::Output::blank());
-            lane.prefetch_reply(place, LOOKAHEAD);
-            if lane.take_head(place, O::Output::resize(&mut out, len)) {
+            lane.prefetch_reply(id, LOOKAHEAD);
+            if lane.take_head(id, O::Output::resize(&mut out, len)) {
                 self.in_flight.pop_front();
                 self.until_refill -= 1;
                 return Some(Ok(out));
@@ -204,10 +196,10 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Iterator f
 
 impl<O, I: Iterator> Drop for Replies<O, I> {
     fn drop(&mut self) {
-        for place in self.in_flight.drain(..) {
+        for id in self.in_flight.drain(..) {
             Pending {
                 lane: self.lane,
-                place,
+                id,
             }
             .abandon(&self.channel, None);
         }

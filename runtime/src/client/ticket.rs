@@ -12,7 +12,7 @@ use warpmail_device::{Operation, Payload};
 use super::Output;
 use super::channel::Channel;
 use super::pending::{Pending, timed_out};
-use super::wait::Patience;
+use super::wait::Timeout;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::stamp;
 
@@ -78,7 +78,7 @@ impl<O: Operation> Ticket<O> {
     /// If the request failed, was cancelled, or was cut off by a kill or a fault.
     #[inline]
     pub fn wait(mut self) -> Result<Output<O>> {
-        self.wait_with(Patience::ENDLESS)
+        self.wait_with(Timeout::ENDLESS)
     }
 
     /// Waits for the outcome for at most `timeout`.
@@ -86,12 +86,12 @@ impl<O: Operation> Ticket<O> {
     /// # Errors
     /// As for [`Ticket::wait`]. After [`ErrorKind::Timeout`] the ticket is still good.
     pub fn wait_timeout(&mut self, timeout: Duration) -> Result<Output<O>> {
-        self.wait_with(Patience::of(timeout))
+        self.wait_with(Timeout::of(timeout))
     }
 
     #[inline(always)]
-    fn wait_with(&mut self, mut patience: Patience) -> Result<Output<O>> {
-        self.settle(|pending, channel, out| pending.wait::<O::Output>(channel, out, &mut patience))
+    fn wait_with(&mut self, mut timeout: Timeout) -> Result<Output<O>> {
+        self.settle(|pending, channel, out| pending.wait::<O::Output>(channel, out, &mut timeout))
             .unwrap_or_else(|| Err(timed_out()))
     }
 
@@ -118,7 +118,7 @@ impl<O: Operation> Ticket<O> {
         {
             pending
                 .lane(&self.channel)
-                .set_deadline(pending.place, stamp(deadline));
+                .set_deadline(pending.id, stamp(deadline));
             pending.watch(&self.channel, None);
         }
     }

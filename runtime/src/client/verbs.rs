@@ -10,7 +10,7 @@ use warpmail_device::{Operation, Payload};
 
 use super::channel::Channel;
 use super::pending::{Pending, timed_out};
-use super::wait::Patience;
+use super::wait::Timeout;
 use super::{Call, Output, Replies, Submit, Ticket};
 use crate::error::Result;
 use crate::mailbox::{Mailbox, Route};
@@ -109,9 +109,9 @@ impl<O: Operation> Client<O> {
 #[allow(clippy::missing_errors_doc, reason = "the type's docs list them once")]
 impl<O: Operation<Buffers = ()>> Client<O> {
     #[inline(always)]
-    fn accept(&self, input: &O::Input, patience: &mut Patience) -> Result<Pending> {
+    fn accept(&self, input: &O::Input, timeout: &mut Timeout) -> Result<Pending> {
         // SAFETY: that is the operation's input, and it has no buffers.
-        unsafe { self.channel.submit(&[], input.bytes(), patience) }
+        unsafe { self.channel.submit(&[], input.bytes(), timeout) }
     }
 
     #[inline(always)]
@@ -121,9 +121,9 @@ impl<O: Operation<Buffers = ()>> Client<O> {
     }
 
     #[inline(always)]
-    fn finish(&self, pending: Pending, out: &mut Output<O>, patience: &mut Patience) -> Result<()> {
+    fn finish(&self, pending: Pending, out: &mut Output<O>, timeout: &mut Timeout) -> Result<()> {
         pending
-            .wait::<O::Output>(&self.channel, out, patience)
+            .wait::<O::Output>(&self.channel, out, timeout)
             .unwrap_or_else(|| {
                 pending.cancel(&self.channel);
                 pending.abandon(&self.channel, None);
@@ -132,29 +132,29 @@ impl<O: Operation<Buffers = ()>> Client<O> {
     }
 
     #[inline(always)]
-    fn round_trip(&self, input: &O::Input, mut patience: Patience) -> Result<Output<O>> {
-        let (pending, mut out) = (self.accept(input, &mut patience)?, O::Output::blank());
-        self.finish(pending, &mut out, &mut patience).map(|()| out)
+    fn round_trip(&self, input: &O::Input, mut timeout: Timeout) -> Result<Output<O>> {
+        let (pending, mut out) = (self.accept(input, &mut timeout)?, O::Output::blank());
+        self.finish(pending, &mut out, &mut timeout).map(|()| out)
     }
 
     /// Sends a request and waits for its reply. A kill or a fault ends the wait.
     #[inline]
     pub fn call(&self, input: &O::Input) -> Result<Output<O>> {
-        self.round_trip(input, Patience::ENDLESS)
+        self.round_trip(input, Timeout::ENDLESS)
     }
 
     /// Like [`Client::call`], into a value that is reused, so that a slice needs no allocation.
     /// After an error its contents are unspecified.
     #[inline]
     pub fn call_into(&self, input: &O::Input, output: &mut Output<O>) -> Result<()> {
-        let mut patience = Patience::ENDLESS;
-        self.finish(self.accept(input, &mut patience)?, output, &mut patience)
+        let mut timeout = Timeout::ENDLESS;
+        self.finish(self.accept(input, &mut timeout)?, output, &mut timeout)
     }
 
     /// Like [`Client::call`], but refuses at once if every slot is in use.
     pub fn try_call(&self, input: &O::Input) -> Result<Output<O>> {
         let (pending, mut out) = (self.try_accept(input)?, O::Output::blank());
-        self.finish(pending, &mut out, &mut { Patience::ENDLESS })
+        self.finish(pending, &mut out, &mut { Timeout::ENDLESS })
             .map(|()| out)
     }
 
@@ -162,7 +162,7 @@ impl<O: Operation<Buffers = ()>> Client<O> {
     /// but may have run, and may yet.
     #[inline]
     pub fn call_timeout(&self, input: &O::Input, timeout: Duration) -> Result<Output<O>> {
-        self.round_trip(input, Patience::of(timeout))
+        self.round_trip(input, Timeout::of(timeout))
     }
 
     /// Like [`Client::call`], on any executor. The task looks for its reply for up to 100 us, and
@@ -177,7 +177,7 @@ impl<O: Operation<Buffers = ()>> Client<O> {
     pub fn submit(&self, input: &O::Input) -> Result<Ticket<O>> {
         Ok(Ticket::new(
             &self.channel,
-            self.accept(input, &mut { Patience::ENDLESS })?,
+            self.accept(input, &mut { Timeout::ENDLESS })?,
         ))
     }
 
@@ -191,7 +191,7 @@ impl<O: Operation<Buffers = ()>> Client<O> {
     pub fn submit_timeout(&self, input: &O::Input, timeout: Duration) -> Result<Ticket<O>> {
         Ok(Ticket::new(
             &self.channel,
-            self.accept(input, &mut Patience::of(timeout))?,
+            self.accept(input, &mut Timeout::of(timeout))?,
         ))
     }
 

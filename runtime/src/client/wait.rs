@@ -29,12 +29,12 @@ thread_local! {
 /// When a blocking wait gives up. The clock is first read when the wait turns out to be long, so
 /// a limit costs a quick call nothing.
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct Timeout {
     timeout: Option<Duration>,
     start: Option<Instant>,
 }
 
-impl Patience {
+impl Timeout {
     pub const ENDLESS: Self = Self {
         timeout: None,
         start: None,

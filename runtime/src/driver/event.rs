@@ -11,12 +11,12 @@ const DISABLE_TIMING: c_uint = 2;
 const CYCLIC_GREATER_OR_EQUAL: c_uint = 0;
 
 /// A point in a stream. The calls here need its context to be current.
-pub struct Event {
+pub struct CudaEvent {
     context: Arc<Context>,
     handle: Handle,
 }
 
-impl Event {
+impl CudaEvent {
     /// The end of the work that `stream` has now.
     ///
     /// # Safety
@@ -44,7 +44,7 @@ impl Event {
     }
 }
 
-impl Drop for Event {
+impl Drop for CudaEvent {
     fn drop(&mut self) {
         // SAFETY: the event is alive, and the driver keeps what it needs until it is reached.
         self.context

@@ -24,7 +24,7 @@ const LOCAL_SIZE_BYTES: c_uint = 3;
 const MAX_DYNAMIC_SHARED_SIZE_BYTES: c_uint = 8;
 
 /// A loaded module. The calls here need its context to be current.
-pub struct Module {
+pub struct LoadedModule {
     context: Arc<Context>,
     handle: Handle,
     ptx: CString,
@@ -34,9 +34,9 @@ pub struct Module {
 
 /// A kernel, valid as long as its module.
 #[derive(Clone, Copy)]
-pub struct Function(pub Handle);
+pub struct Kernel(pub Handle);
 
-impl Module {
+impl LoadedModule {
     /// Compiles `ptx` as a whole, which gives the quickest calls.
     pub fn load(context: &Arc<Context>, ptx: &str) -> Result<Self> {
         Self::compile(context, ptx, |handle, ptx, options, values| {
@@ -159,7 +159,7 @@ impl Module {
         Ok((address, len))
     }
 
-    pub fn function(&self, name: &CStr) -> Result<Function> {
+    pub fn function(&self, name: &CStr) -> Result<Kernel> {
         let mut handle = Handle::NULL;
         // SAFETY: the module is loaded, and it writes one handle.
         unsafe {
@@ -168,7 +168,7 @@ impl Module {
                 cuModuleGetFunction(&mut handle, self.handle, name.as_ptr())
             )
         }?;
-        Ok(Function(handle))
+        Ok(Kernel(handle))
     }
 
     /// What the compiler says, its use of registers and shared memory included. The driver's cache
@@ -185,16 +185,16 @@ impl Module {
         Ok(Self::load(&self.context, &ptx)?.log.clone())
     }
 
-    pub fn static_shared_bytes(&self, function: Function) -> Result<usize> {
+    pub fn static_shared_bytes(&self, function: Kernel) -> Result<usize> {
         self.bytes(function, SHARED_SIZE_BYTES)
     }
 
     /// Each thread's stack, spilled registers included.
-    pub fn local_bytes(&self, function: Function) -> Result<usize> {
+    pub fn local_bytes(&self, function: Kernel) -> Result<usize> {
         self.bytes(function, LOCAL_SIZE_BYTES)
     }
 
-    fn bytes(&self, function: Function, attribute: c_uint) -> Result<usize> {
+    fn bytes(&self, function: Kernel, attribute: c_uint) -> Result<usize> {
         let mut bytes = 0;
         // SAFETY: the function is this module's, and it writes one integer.
         unsafe {
@@ -206,7 +206,7 @@ impl Module {
         Ok(bytes as usize)
     }
 
-    pub fn allow_dynamic_shared(&self, function: Function, bytes: usize) -> Result<()> {
+    pub fn allow_dynamic_shared(&self, function: Kernel, bytes: usize) -> Result<()> {
         // SAFETY: the function is this module's.
         unsafe {
             call!(
@@ -217,7 +217,7 @@ impl Module {
     }
 }
 
-impl Drop for Module {
+impl Drop for LoadedModule {
     fn drop(&mut self) {
         // SAFETY: its owner drops it only when none of its kernels is queued.
         self.context

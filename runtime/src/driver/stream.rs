@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::api::{Handle, NOT_READY, call};
-use super::{Context, Function};
+use super::{Context, Kernel};
 use crate::error::Result;
 
 const NON_BLOCKING: c_uint = 1;
@@ -90,7 +90,7 @@ impl Stream {
     /// lives until the kernel has ended.
     pub unsafe fn launch(
         &self,
-        kernel: Function,
+        kernel: Kernel,
         shape: Shape,
         arguments: &mut [*mut c_void],
     ) -> Result<()> {

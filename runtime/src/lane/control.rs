@@ -1,8 +1,8 @@
 //! Stopping a lane and cancelling its requests, through words that a full ring cannot block.
 
-use warpmail_device::wire::{MAX_SLOTS, Residence, SEQ_MASK, distance, release, tail_tag};
+use warpmail_device::wire::{LeaseStatus, MAX_SLOTS, SEQ_MASK, distance, release, tail_tag};
 
-use super::{Lane, Place};
+use super::{Lane, RequestId};
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use crate::sync::fence;
 
@@ -24,28 +24,28 @@ impl End {
     }
 
     /// Whether a request that has no reply may have started.
-    pub fn may_have_run(self, place: Place) -> bool {
-        !matches!(self, Self::Left(cursor) if distance(cursor, place.seq as u32) as usize <= MAX_SLOTS)
+    pub fn may_have_run(self, id: RequestId) -> bool {
+        !matches!(self, Self::Left(cursor) if distance(cursor, id.seq as u32) as usize <= MAX_SLOTS)
     }
 }
 
 impl Lane {
-    pub fn residence(&self) -> Residence {
-        Residence::unpack(self.board().residence.load(Acquire)) // E7
+    pub fn lease_status(&self) -> LeaseStatus {
+        LeaseStatus::unpack(self.page().lease_status.load(Acquire)) // E7
     }
 
     /// The leases that came late, and the nanoseconds that the lane was left without one.
     pub fn lateness(&self) -> (u64, u64) {
-        let board = self.board();
+        let page = self.page();
         (
-            board.late_leases.load(Relaxed),
-            board.stalled_ns.load(Relaxed),
+            page.late_leases.load(Relaxed),
+            page.stalled_ns.load(Relaxed),
         )
     }
 
     /// Lets no further request start.
     pub fn stop(&self) {
-        self.board().control.stop.store(1, Relaxed);
+        self.page().control.stop.store(1, Relaxed);
         // E6: either a lease that is arriving sees the stop, or `end` sees that lease.
         fence(SeqCst);
         self.stop_sent.store(true, Release);
@@ -53,7 +53,7 @@ impl Lane {
 
     /// Has `lease`, and those before it, leave after the running request.
     pub fn retire(&self, lease: u32) {
-        self.board().control.retire.store(lease, Relaxed);
+        self.page().control.retire.store(lease, Relaxed);
     }
 
     /// Ends the lane, unless it has ended.
@@ -67,12 +67,12 @@ impl Lane {
     }
 
     /// How the lane has ended, if it has. Any thread can find that out, so no waiter depends on
-    /// the keeper, which a foreign driver call can hold up.
+    /// the launcher, which a foreign driver call can hold up.
     pub fn end(&self) -> Option<End> {
         if self.stop_sent.load(Acquire) && self.end.load(Relaxed) == 0 {
-            let residence = self.residence();
-            if !residence.resident {
-                self.end_with(End::Left(residence.cursor));
+            let lease_status = self.lease_status();
+            if !lease_status.resident {
+                self.end_with(End::Left(lease_status.cursor));
             }
         }
         match self.end.load(Acquire) {
@@ -84,22 +84,19 @@ impl Lane {
     }
 
     /// Asks the device not to start the request, and its handler to give up.
-    pub fn cancel(&self, place: Place) {
-        if self.head_arrived(place) {
+    pub fn cancel(&self, id: RequestId) {
+        if self.head_arrived(id) {
             return;
         }
-        let board = self.board();
-        let (mark, tag) = (
-            &board.cancelled[place.slot as usize],
-            tail_tag(place.seq as u32),
-        );
+        let page = self.page();
+        let (mark, tag) = (&page.cancelled[id.slot as usize], tail_tag(id.seq as u32));
         // The poller does not own the slot, so a later request may have been cancelled in it.
         let later = |old: u32| old != 0 && distance(tag, old) < SEQ_MASK / 4;
         _ = mark.fetch_update(Relaxed, Relaxed, |old| (!later(old)).then_some(tag));
-        self.cancel_until.fetch_max(place.seq + 1, AcqRel);
+        self.cancel_until.fetch_max(id.seq + 1, AcqRel);
         release(); // E8
         // Only host threads change these words, so the updates do not cross the bus.
-        _ = board.control.cancels.fetch_update(AcqRel, Acquire, |word| {
+        _ = page.control.cancels.fetch_update(AcqRel, Acquire, |word| {
             Some(
                 (word >> 32).wrapping_add(1) << 32
                     | u64::from(self.cancel_until.load(Acquire) as u32),
@@ -108,18 +105,18 @@ impl Lane {
     }
 
     /// Sets when [`Lane::expire`] cancels the request, as a [`stamp`](crate::sync::stamp).
-    pub fn set_deadline(&self, place: Place, deadline: u64) {
-        self.slot(place).deadline.store(deadline, Release);
+    pub fn set_deadline(&self, id: RequestId, deadline: u64) {
+        self.slot(id).deadline.store(deadline, Release);
     }
 
     /// Cancels the request if its deadline is before `now`.
-    pub fn expire(&self, place: Place, now: u64) {
-        let word = &self.slot(place).deadline;
+    pub fn expire(&self, id: RequestId, now: u64) {
+        let word = &self.slot(id).deadline;
         let deadline = word.load(Acquire);
         // The poller does not own the slot, so the deadline may be a later request's.
-        let due = deadline != 0 && deadline <= now && self.look(place.slot as usize).0 == place;
+        let due = deadline != 0 && deadline <= now && self.look(id.slot as usize).0 == id;
         if due && word.compare_exchange(deadline, 0, AcqRel, Relaxed).is_ok() {
-            self.cancel(place);
+            self.cancel(id);
         }
     }
 }

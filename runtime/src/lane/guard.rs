@@ -1,6 +1,6 @@
 //! Who may add requests to a lane.
 //!
-//! One thread at a time has the lane's *turn*, taken with one compare-exchange on the tail. The
+//! One thread at a time has the lane's *guard*, taken with one compare-exchange on the tail. The
 //! tail also holds the closed, the parked and the taken flags, so none can race with a request.
 
 use std::time::Instant;
@@ -31,7 +31,7 @@ pub(super) struct Writer {
 }
 
 /// The right to add requests to a lane. No user code may run while it is held.
-pub struct Turn<'a> {
+pub struct WriteGuard<'a> {
     pub(super) lane: &'a Lane,
     pub(super) writer: &'a mut Writer,
     first: u64,
@@ -51,38 +51,38 @@ impl Lane {
     }
 
     #[inline(always)]
-    fn take_turn(&self, tail: u64) -> Option<Turn<'_>> {
+    fn try_guard(&self, tail: u64) -> Option<WriteGuard<'_>> {
         self.producer
             .tail
             .compare_exchange(tail, tail & !PARKED | BUSY, Acquire, Relaxed)
             .ok()?;
         if tail & PARKED != 0 {
-            self.parts.keeper.ring();
+            self.parts.launcher.notify();
         }
         let seq = tail >> FLAG_BITS;
-        Some(Turn {
+        Some(WriteGuard {
             lane: self,
-            // SAFETY: `BUSY` was clear, so no other turn exists until this one clears it again.
+            // SAFETY: `BUSY` was clear, so no other guard exists until this one clears it again.
             writer: unsafe { &mut *self.producer.writer.get() },
             first: seq,
             next: seq,
         })
     }
 
-    /// Waits for the turn, which is only ever held for a few writes. `None` if the lane is closed.
+    /// Waits for the guard, which is only ever held for a few writes. `None` if the lane is closed.
     #[inline(always)]
-    pub fn turn(&self) -> Option<Turn<'_>> {
-        self.turn_unless(CLOSED)
+    pub fn guard(&self) -> Option<WriteGuard<'_>> {
+        self.guard_unless(CLOSED)
     }
 
     /// The same for a client that shares the lanes, which gets `None` from a taken one too.
     #[inline(always)]
-    pub fn shared_turn(&self) -> Option<Turn<'_>> {
-        self.turn_unless(CLOSED | TAKEN)
+    pub fn shared_guard(&self) -> Option<WriteGuard<'_>> {
+        self.guard_unless(CLOSED | TAKEN)
     }
 
     #[inline(always)]
-    fn turn_unless(&self, flags: u64) -> Option<Turn<'_>> {
+    fn guard_unless(&self, flags: u64) -> Option<WriteGuard<'_>> {
         let backoff = Backoff::new();
         loop {
             let tail = self.producer.tail.load(Relaxed);
@@ -90,9 +90,9 @@ impl Lane {
                 return None;
             }
             if tail & BUSY == 0
-                && let Some(turn) = self.take_turn(tail)
+                && let Some(guard) = self.try_guard(tail)
             {
-                return Some(turn);
+                return Some(guard);
             }
             snooze(&backoff);
         }
@@ -105,15 +105,15 @@ impl Lane {
         (tail & BUSY == 0 && self.answered((tail >> FLAG_BITS).wrapping_sub(1))).then_some(tail)
     }
 
-    /// A shared turn, only if the next request will not queue behind another.
+    /// A shared guard, only if the next request will not queue behind another.
     #[inline(always)]
-    pub fn turn_if_idle(&self) -> Option<Turn<'_>> {
+    pub fn guard_if_idle(&self) -> Option<WriteGuard<'_>> {
         self.idle_tail()
             .filter(|tail| tail & (CLOSED | TAKEN) == 0)
-            .and_then(|tail| self.take_turn(tail))
+            .and_then(|tail| self.try_guard(tail))
     }
 
-    /// Refuses shared turns, unless the lane is taken already. Returns once the last has ended.
+    /// Refuses shared guards, unless the lane is taken already. Returns once the last has ended.
     pub fn take(&self) -> bool {
         let (tail, backoff) = (&self.producer.tail, Backoff::new());
         if tail.fetch_or(TAKEN, AcqRel) & TAKEN != 0 {
@@ -134,7 +134,7 @@ impl Lane {
         self.producer.tail.fetch_and(!TAKEN, AcqRel);
     }
 
-    /// Refuses every later turn. One that has begun still adds its requests.
+    /// Refuses every later guard. One that has begun still adds its requests.
     pub fn close(&self) {
         self.producer.tail.fetch_or(CLOSED, AcqRel);
     }
@@ -148,7 +148,7 @@ impl Lane {
         self.producer.tail.load(Acquire) & BUSY == 0 && self.oldest_unanswered().is_none()
     }
 
-    /// Has the next request wake the keeper. Fails unless the lane is idle.
+    /// Has the next request wake the launcher. Fails unless the lane is idle.
     pub fn park(&self) -> bool {
         self.idle_tail().is_some_and(|tail| {
             self.producer
@@ -167,7 +167,7 @@ impl Lane {
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for WriteGuard<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         let lane = self.lane;

@@ -22,31 +22,31 @@ use std::sync::Arc;
 
 pub use control::End;
 use crossbeam::utils::CachePadded;
-pub use guard::Turn;
+pub use guard::WriteGuard;
 pub use receive::Arrival;
-pub use slot::{Keepsake, Place};
-use warpmail_device::wire::{Board, Ring};
-pub use write::{Envelope, ParamStore};
+pub use slot::{RequestId, Retained};
+use warpmail_device::wire::{ControlPage, Ring};
+pub use write::{ParamStore, RequestKind};
 
-use crate::sync::{AtomicBool, AtomicU32, AtomicU64, Bell, Ordering::Relaxed};
+use crate::sync::{AtomicBool, AtomicU32, AtomicU64, Notify, Ordering::Relaxed};
 
 /// What a lane is made from.
-pub struct Parts {
+pub struct LaneParts {
     pub requests: Ring,
     pub replies: Ring,
-    pub board: *const Board,
+    pub page: *const ControlPage,
     pub copies: usize,
     pub write_combined: bool,
     pub first_seq: u64,
     /// Rung by the first request after the lane was parked.
-    pub keeper: Arc<Bell>,
+    pub launcher: Arc<Notify>,
     pub params: Arc<ParamStore>,
 }
 
 pub struct Lane {
-    parts: Parts,
+    parts: LaneParts,
     slots: Box<[slot::Slot]>,
-    guests: Box<[slot::Guest]>,
+    extras: Box<[slot::SlotExtras]>,
     /// The slot of each recent request, at its sequence number.
     order: Box<[AtomicU32]>,
     producer: CachePadded<Producer>,
@@ -55,7 +55,7 @@ pub struct Lane {
     /// One bit for each slot that the poller looks after.
     watched: Box<[AtomicU64]>,
     /// Some slot may be waiting for [`Lane::sweep`].
-    littered: AtomicBool,
+    has_abandoned: AtomicBool,
     stop_sent: AtomicBool,
     end: AtomicU64,
     cancel_until: AtomicU64,
@@ -66,24 +66,24 @@ pub struct Lane {
 struct Producer {
     /// The next sequence number, and four flags: see `guard`.
     tail: AtomicU64,
-    /// Belongs to whoever holds the [`Turn`].
+    /// Belongs to whoever holds the [`WriteGuard`].
     writer: UnsafeCell<guard::Writer>,
 }
 
-// SAFETY: the board is atomics, and the writer is guarded by the tail's `BUSY` flag.
+// SAFETY: the control page is atomics, and the writer is guarded by the tail's `BUSY` flag.
 unsafe impl Send for Lane {}
 // SAFETY: as above.
 unsafe impl Sync for Lane {}
 
 impl Lane {
     /// # Safety
-    /// The rings and the board are zeroed, used by no other lane, and outlive this one.
-    pub unsafe fn new(parts: Parts) -> Self {
+    /// The rings and the control page are zeroed, used by no other lane, and outlive this one.
+    pub unsafe fn new(parts: LaneParts) -> Self {
         let (slots, first) = (parts.requests.geometry.slots(), parts.first_seq);
         let writer = UnsafeCell::new(guard::Writer::default());
         let lane = Self {
             slots: (0..slots).map(|_| slot::Slot::new(first)).collect(),
-            guests: (0..slots).map(|_| slot::Guest::default()).collect(),
+            extras: (0..slots).map(|_| slot::SlotExtras::default()).collect(),
             order: (0..slots).map(|_| AtomicU32::new(0)).collect(),
             producer: CachePadded::new(Producer {
                 tail: AtomicU64::new(first << guard::FLAG_BITS),
@@ -91,7 +91,7 @@ impl Lane {
             }),
             answered: CachePadded::new(AtomicU64::new(first)),
             watched: (0..slots.div_ceil(64)).map(|_| AtomicU64::new(0)).collect(),
-            littered: AtomicBool::new(false),
+            has_abandoned: AtomicBool::new(false),
             stop_sent: AtomicBool::new(false),
             end: AtomicU64::new(0),
             cancel_until: AtomicU64::new(0),
@@ -100,7 +100,7 @@ impl Lane {
             parts,
         };
         // Far from any request, so that none is suspected of being cancelled.
-        lane.board()
+        lane.page()
             .control
             .cancels
             .store(u64::from(first as u32), Relaxed);
@@ -108,8 +108,8 @@ impl Lane {
     }
 
     #[inline(always)]
-    pub fn board(&self) -> &Board {
+    pub fn page(&self) -> &ControlPage {
         // SAFETY: `new` vouches for it.
-        unsafe { &*self.parts.board }
+        unsafe { &*self.parts.page }
     }
 }

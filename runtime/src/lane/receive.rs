@@ -2,71 +2,68 @@
 
 use warpmail_device::abi::status;
 use warpmail_device::wire::{
-    Cell, HEAD_BYTES, HEAD_CELLS, Head, Reply, Words, acquire, head_tag, tail_tag,
+    Cell, HEAD_BYTES, HEAD_CELLS, Head, ReplyHead, Words, acquire, head_tag, tail_tag,
 };
 
 use super::cells::{load_tail, prefetch, unpack_head};
 use super::slot::state;
 use super::write::tail_of;
-use super::{Lane, Place};
+use super::{Lane, RequestId};
 use crate::sync::Ordering::Relaxed;
 
 /// The whole head of a reply. Its tail may still be on its way.
 pub struct Arrival {
-    pub reply: Reply,
+    pub reply: ReplyHead,
     head: [Words; HEAD_CELLS],
 }
 
 impl Lane {
     /// Whether the reply has begun to come, at the cost of one load.
     #[inline(always)]
-    pub fn head_arrived(&self, place: Place) -> bool {
-        let last = &self.parts.replies.head(place.slot as usize)[HEAD_CELLS - 1];
-        last.load().tag() & 0xffff == head_tag(place.seq as u32)
+    pub fn head_arrived(&self, id: RequestId) -> bool {
+        let last = &self.parts.replies.head(id.slot as usize)[HEAD_CELLS - 1];
+        last.load().tag() & 0xffff == head_tag(id.seq as u32)
     }
 
     /// Starts to fetch the reply that is probably `ahead` of this one in a stream.
     #[inline(always)]
-    pub fn prefetch_reply(&self, place: Place, ahead: usize) {
-        prefetch(&self.parts.replies.head(place.slot as usize + ahead)[0]);
+    pub fn prefetch_reply(&self, id: RequestId, ahead: usize) {
+        prefetch(&self.parts.replies.head(id.slot as usize + ahead)[0]);
     }
 
     /// The common case in few instructions: if the request has succeeded with a tagged reply as
-    /// long as `out`, which fits a head, fills `out` and frees the slot. The caller owns `place`.
+    /// long as `out`, which fits a head, fills `out` and frees the slot. The caller owns `id`.
     #[inline(always)]
-    pub fn take_head(&self, place: Place, out: &mut [u8]) -> bool {
-        let (cells, slot) = (
-            self.parts.replies.head(place.slot as usize),
-            self.slot(place),
-        );
+    pub fn take_head(&self, id: RequestId, out: &mut [u8]) -> bool {
+        let (cells, slot) = (self.parts.replies.head(id.slot as usize), self.slot(id));
         let head = cells.each_ref().map(Cell::load);
-        let wanted = Reply::new(status::OK, 0, out.len(), false).0;
+        let wanted = ReplyHead::new(status::OK, 0, out.len(), false).0;
         // The last two cells have the header's value, which a success does not use.
         let differences =
             [u32::MAX, u32::MAX, 0xffff, 0xffff]
                 .iter()
                 .enumerate()
                 .map(|(index, mask)| {
-                    (head[index].tag() ^ wanted.tag(place.seq as u32, index)) & mask // E1
+                    (head[index].tag() ^ wanted.tag(id.seq as u32, index)) & mask // E1
                 });
         if differences.fold(0, |all, difference| all | difference) != 0 {
             return false;
         }
         acquire(); // E5
         unpack_head(&head, out);
-        slot.free(place.seq, true);
+        slot.free(id.seq, true);
         true
     }
 
     #[inline(always)]
-    pub fn arrival(&self, place: Place) -> Option<Arrival> {
+    pub fn arrival(&self, id: RequestId) -> Option<Arrival> {
         let head = self
             .parts
             .replies
-            .head(place.slot as usize)
+            .head(id.slot as usize)
             .each_ref()
             .map(Cell::load);
-        let reply = Reply(Head::open(head.map(|cell| cell.tag()), place.seq as u32)?); // E1
+        let reply = ReplyHead(Head::open(head.map(|cell| cell.tag()), id.seq as u32)?); // E1
         acquire(); // E3, E5
         Some(Arrival { reply, head })
     }
@@ -74,10 +71,10 @@ impl Lane {
     /// Fills `out` with the start of the payload, and tells whether all of that has come.
     ///
     /// # Safety
-    /// `out` is no longer than the payload, and the caller owns `place`.
+    /// `out` is no longer than the payload, and the caller owns `id`.
     #[inline(always)]
-    pub unsafe fn read(&self, place: Place, arrival: &Arrival, out: &mut [u8]) -> bool {
-        let (ring, slot) = (&self.parts.replies, place.slot as usize);
+    pub unsafe fn read(&self, id: RequestId, arrival: &Arrival, out: &mut [u8]) -> bool {
+        let (ring, slot) = (&self.parts.replies, id.slot as usize);
         if arrival.reply.0.fenced() {
             // SAFETY: the device keeps a reply within its body, and has finished writing it.
             unsafe { Cell::read_bytes(ring.body(slot), out) };
@@ -85,20 +82,16 @@ impl Lane {
         }
         unpack_head(&arrival.head, out);
         out.len() <= HEAD_BYTES
-            || load_tail(
-                tail_of(ring, slot),
-                place.seq as u32,
-                &mut out[HEAD_BYTES..],
-            )
+            || load_tail(tail_of(ring, slot), id.seq as u32, &mut out[HEAD_BYTES..])
     }
 
     /// Whether the request succeeded, once the device has written every cell of its reply.
-    pub fn succeeded(&self, place: Place) -> Option<bool> {
-        let reply = self.arrival(place)?.reply;
-        let mut tail = tail_of(&self.parts.replies, place.slot as usize)
+    pub fn succeeded(&self, id: RequestId) -> Option<bool> {
+        let reply = self.arrival(id)?.reply;
+        let mut tail = tail_of(&self.parts.replies, id.slot as usize)
             .iter()
             .take(reply.0.cells() - HEAD_CELLS);
-        tail.all(|cell| cell.load().tag() == tail_tag(place.seq as u32))
+        tail.all(|cell| cell.load().tag() == tail_tag(id.seq as u32))
             .then(|| reply.status() == status::OK)
     }
 
@@ -110,12 +103,12 @@ impl Lane {
     /// Whether request `seq`, which is before the tail, has begun to be answered.
     #[inline(always)]
     pub(super) fn answered(&self, seq: u64) -> bool {
-        let (place, state) = self.look(self.slot_of(seq));
-        place.seq != seq || state == state::FREE || self.head_arrived(place)
+        let (id, state) = self.look(self.slot_of(seq));
+        id.seq != seq || state == state::FREE || self.head_arrived(id)
     }
 
     /// The request that the lane is running or is about to run.
-    pub fn oldest_unanswered(&self) -> Option<Place> {
+    pub fn oldest_unanswered(&self) -> Option<RequestId> {
         let tail = self.tail();
         let known = self
             .answered
@@ -123,15 +116,15 @@ impl Lane {
             .max(tail.saturating_sub(self.slots.len() as u64));
         let oldest = (known..tail).find(|seq| !self.answered(*seq));
         self.answered.store(oldest.unwrap_or(tail), Relaxed);
-        oldest.map(|seq| Place {
+        oldest.map(|seq| RequestId {
             slot: self.slot_of(seq) as u32,
             seq,
         })
     }
 
     /// When the request was sent, as a [`stamp`](crate::sync::stamp), and its operation.
-    pub fn sent(&self, place: Place) -> (u64, usize) {
-        let slot = self.slot(place);
+    pub fn sent(&self, id: RequestId) -> (u64, usize) {
+        let slot = self.slot(id);
         (slot.sent_at.load(Relaxed), slot.op.load(Relaxed) as usize)
     }
 }

@@ -1,11 +1,11 @@
 //! Giving a request its sequence number and its slot.
 
-use warpmail_device::wire::{HEAD_BYTES, Request, release};
+use warpmail_device::wire::{HEAD_BYTES, RequestHead, release};
 
 use super::cells::{pack_head, prefetch_to_write, store_cells};
 use super::slot::state;
 use super::write::{COPY_WIPES, may_be_stale};
-use super::{Envelope, Place, Turn};
+use super::{RequestId, RequestKind, WriteGuard};
 use crate::sync::Ordering::{Acquire, Relaxed};
 
 /// With this many requests unanswered, the device reads the ring in bulk and copies are wasted.
@@ -13,51 +13,51 @@ const BACKLOG: u64 = 10;
 /// How many heads ahead a burst asks for its cache lines.
 const LOOKAHEAD: usize = 8;
 
-impl Turn<'_> {
+impl WriteGuard<'_> {
     /// Adds `inputs` one after another, until the slots run out. Returns how many it added.
     /// `fixed` is their length, if the type fixes it.
     ///
     /// # Safety
-    /// As for [`Turn::push`], for each.
+    /// As for [`WriteGuard::push`], for each.
     #[inline(always)]
     pub unsafe fn push_all(
         &mut self,
-        envelope: Envelope,
+        kind: RequestKind,
         inputs: &[&[u8]],
         fixed: Option<usize>,
-        places: &mut [Place],
+        ids: &mut [RequestId],
     ) -> usize {
         let mut sent = 0;
         loop {
             if let Some(len) = fixed.filter(|len| *len <= HEAD_BYTES) {
-                sent += self.push_heads(envelope, len, &inputs[sent..], &mut places[sent..]);
+                sent += self.push_heads(kind, len, &inputs[sent..], &mut ids[sent..]);
             }
-            let (Some(bytes), Some(place)) = (inputs.get(sent), places.get_mut(sent)) else {
+            let (Some(bytes), Some(id)) = (inputs.get(sent), ids.get_mut(sent)) else {
                 return sent;
             };
             // SAFETY: the caller's promise.
-            let Some(pushed) = (unsafe { self.push_apart(envelope, bytes) }) else {
+            let Some(pushed) = (unsafe { self.push_apart(kind, bytes) }) else {
                 return sent;
             };
-            (*place, sent) = (pushed, sent + 1);
+            (*id, sent) = (pushed, sent + 1);
         }
     }
 
     #[inline(never)]
-    unsafe fn push_apart(&mut self, envelope: Envelope, bytes: &[u8]) -> Option<Place> {
+    unsafe fn push_apart(&mut self, kind: RequestKind, bytes: &[u8]) -> Option<RequestId> {
         // SAFETY: the caller's promise.
-        unsafe { self.push(envelope, &[], bytes, true) }
+        unsafe { self.push(kind, &[], bytes, true) }
     }
 
-    /// [`Turn::push`] for requests of `len` bytes that fit their heads, with its checks taken out
+    /// [`WriteGuard::push`] for requests of `len` bytes that fit their heads, with its checks taken out
     /// of the loop. It stops at the first that needs anything more.
     #[inline(always)]
     fn push_heads(
         &mut self,
-        envelope: Envelope,
+        kind: RequestKind,
         len: usize,
         inputs: &[&[u8]],
-        places: &mut [Place],
+        ids: &mut [RequestId],
     ) -> usize {
         let (lane, ring, first) = (self.lane, self.lane.parts.requests, self.next);
         if ring.geometry.fenced(len)
@@ -68,7 +68,7 @@ impl Turn<'_> {
         let (slots, order) = (&*lane.slots, &*lane.order);
         let before_wipe = (first.next_multiple_of(COPY_WIPES) - first) as usize;
         let (mut last, mut seq) = (self.writer.last, first);
-        for (bytes, place) in inputs.iter().zip(places).take(before_wipe) {
+        for (bytes, id) in inputs.iter().zip(ids).take(before_wipe) {
             let index = (last + 1) & (slots.len() - 1);
             let slot = &slots[index];
             let word = slot.state.load(Acquire);
@@ -76,20 +76,20 @@ impl Turn<'_> {
                 break;
             }
             prefetch_to_write(&ring.head(seq as usize + LOOKAHEAD)[0]);
-            let request = Request::new(
-                envelope.op,
+            let request = RequestHead::new(
+                kind.op,
                 index as u16,
                 len,
-                envelope.flags | Request::BACKLOG,
+                kind.flags | RequestHead::BACKLOG,
             );
             release();
             store_cells(
                 ring.head(seq as usize),
                 &pack_head(request.0, seq as u32, &bytes[..len]),
             );
-            slot.begin(seq, envelope.op);
+            slot.begin(seq, kind.op);
             order[seq as usize & (order.len() - 1)].store(index as u32, Relaxed);
-            *place = Place {
+            *id = RequestId {
                 slot: index as u32,
                 seq,
             };
@@ -102,15 +102,15 @@ impl Turn<'_> {
     /// Adds a request, unless every slot is in use. `burst` says that more follow at once.
     ///
     /// # Safety
-    /// `lead`, `bytes` and the parameters together fit the rings, and suit the operation.
+    /// `args`, `bytes` and the parameters together fit the rings, and suit the operation.
     #[inline(always)]
     pub unsafe fn push(
         &mut self,
-        envelope: Envelope,
-        lead: &[u8],
+        kind: RequestKind,
+        args: &[u8],
         bytes: &[u8],
         burst: bool,
-    ) -> Option<Place> {
+    ) -> Option<RequestId> {
         let (lane, seq) = (self.lane, self.next);
         // One call after another reuses one slot, whose lines and pages stay warm.
         let (last, state) = lane.look(self.writer.last);
@@ -121,43 +121,43 @@ impl Turn<'_> {
                 burst || !lane.answered(seq.wrapping_sub(BACKLOG)),
             ),
         };
-        let place = Place {
+        let id = RequestId {
             slot: previous.slot,
             seq,
         };
-        let mut flags = envelope.flags | if backlog { Request::BACKLOG } else { 0 };
+        let mut flags = kind.flags | if backlog { RequestHead::BACKLOG } else { 0 };
         if may_be_stale(previous.seq, seq) {
-            flags = self.wipe_slot(place, previous, flags);
+            flags = self.wipe_slot(id, previous, flags);
         }
         if seq.is_multiple_of(COPY_WIPES) {
             self.wipe_copies();
         }
-        let envelope = Envelope { flags, ..envelope };
+        let kind = RequestKind { flags, ..kind };
         // SAFETY: the caller's promise.
         unsafe {
-            if lead.is_empty()
+            if args.is_empty()
                 && lane.parts.params.version.load(Acquire) == self.writer.params_version
             {
-                self.write(place, envelope, bytes);
+                self.write(id, kind, bytes);
             } else {
-                self.write_assembled(place, envelope, lead, bytes);
+                self.write_assembled(id, kind, args, bytes);
             }
         }
         // The device is on its way already, so the bookkeeping costs the round trip nothing.
-        lane.slot(place).begin(seq, envelope.op);
-        lane.order[seq as usize & (lane.order.len() - 1)].store(place.slot, Relaxed);
-        (self.writer.last, self.next) = (place.slot as usize, seq + 1);
-        Some(place)
+        lane.slot(id).begin(seq, kind.op);
+        lane.order[seq as usize & (lane.order.len() - 1)].store(id.slot, Relaxed);
+        (self.writer.last, self.next) = (id.slot as usize, seq + 1);
+        Some(id)
     }
 
     /// The next slot after the last that is free, or can be freed, with its previous request.
     #[inline]
-    fn find_slot(&self) -> Option<Place> {
+    fn find_slot(&self) -> Option<RequestId> {
         let (lane, count) = (self.lane, self.lane.slots.len());
         (1..=count).find_map(|step| {
-            let (place, state) = lane.look((self.writer.last + step) & (count - 1));
-            (state == state::FREE || state == state::ABANDONED && lane.reap(place, state))
-                .then_some(place)
+            let (id, state) = lane.look((self.writer.last + step) & (count - 1));
+            (state == state::FREE || state == state::ABANDONED && lane.reap(id, state))
+                .then_some(id)
         })
     }
 }

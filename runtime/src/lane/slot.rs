@@ -7,11 +7,11 @@ use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sync::{AtomicU32, AtomicU64, Mutex, contain};
 
 /// What a request's owner left behind, to be dropped when the device has finished with it.
-pub type Keepsake = Box<dyn Send>;
+pub type Retained = Box<dyn Send>;
 
 /// An accepted request, on its lane. Its one owner must `release` or `abandon` it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Place {
+pub struct RequestId {
     pub(super) slot: u32,
     pub(super) seq: u64,
 }
@@ -25,8 +25,8 @@ pub(super) mod state {
     pub const HELD: u64 = 1;
     /// Nobody will collect the reply, so anybody may reap the slot once it has come.
     pub const ABANDONED: u64 = 2;
-    /// The same, with a keepsake, whose `Drop` must not run during a turn.
-    pub const KEEPING: u64 = 3;
+    /// The same, with a retained value, whose `Drop` must not run under a guard.
+    pub const RETAINING: u64 = 3;
 }
 
 #[repr(align(64))]
@@ -43,9 +43,9 @@ pub(super) struct Slot {
 
 /// The parts of a slot that a quick request never touches.
 #[derive(Default)]
-pub(super) struct Guest {
+pub(super) struct SlotExtras {
     waker: Mutex<Option<Waker>>,
-    keepsake: Mutex<Option<Keepsake>>,
+    retained: Mutex<Option<Retained>>,
 }
 
 impl Slot {
@@ -83,20 +83,20 @@ impl Slot {
 
 impl Lane {
     #[inline(always)]
-    pub(super) fn slot(&self, place: Place) -> &Slot {
-        &self.slots[place.slot as usize]
+    pub(super) fn slot(&self, id: RequestId) -> &Slot {
+        &self.slots[id.slot as usize]
     }
 
-    fn guest(&self, place: Place) -> &Guest {
-        &self.guests[place.slot as usize]
+    fn extras_of(&self, id: RequestId) -> &SlotExtras {
+        &self.extras[id.slot as usize]
     }
 
     /// The slot's latest request, and its state.
     #[inline(always)]
-    pub(super) fn look(&self, slot: usize) -> (Place, u64) {
+    pub(super) fn look(&self, slot: usize) -> (RequestId, u64) {
         let word = self.slots[slot].state.load(Acquire);
         (
-            Place {
+            RequestId {
                 slot: slot as u32,
                 seq: word >> state::BITS,
             },
@@ -105,53 +105,53 @@ impl Lane {
     }
 
     #[inline(always)]
-    pub(super) fn mark(&self, place: Place, state: u64) {
-        self.slot(place)
+    pub(super) fn mark(&self, id: RequestId, state: u64) {
+        self.slot(id)
             .state
-            .store(place.seq << state::BITS | state, Release);
+            .store(id.seq << state::BITS | state, Release);
     }
 
     /// Frees the slot of a request that has its whole reply, or whose lane has ended.
     #[inline(always)]
-    pub fn release(&self, place: Place, succeeded: bool) {
-        self.slot(place).free(place.seq, succeeded);
+    pub fn release(&self, id: RequestId, succeeded: bool) {
+        self.slot(id).free(id.seq, succeeded);
     }
 
-    /// Gives up the request. Its slot is reaped, and `keepsake` dropped, after its reply.
-    pub fn abandon(&self, place: Place, keepsake: Option<Keepsake>) {
-        let state = if keepsake.is_some() {
-            state::KEEPING
+    /// Gives up the request. Its slot is reaped, and `retained` dropped, after its reply.
+    pub fn abandon(&self, id: RequestId, retained: Option<Retained>) {
+        let state = if retained.is_some() {
+            state::RETAINING
         } else {
             state::ABANDONED
         };
-        if keepsake.is_some() {
+        if retained.is_some() {
             // One that is still there belongs to a handler that may be running.
             std::mem::forget(std::mem::replace(
-                &mut *self.guest(place).keepsake.lock(),
-                keepsake,
+                &mut *self.extras_of(id).retained.lock(),
+                retained,
             ));
         }
-        self.mark(place, state);
-        self.note_litter();
+        self.mark(id, state);
+        self.note_abandoned();
         // Nobody sweeps a lane that is paused, parked or closed, and its reply may have come.
-        if state == state::KEEPING {
-            self.reap(place, state);
+        if state == state::RETAINING {
+            self.reap(id, state);
         }
     }
 
     /// A swap, so that the sweep which takes the flag sees the slots of all who raised it.
-    fn note_litter(&self) {
-        self.littered.swap(true, Release);
+    fn note_abandoned(&self) {
+        self.has_abandoned.swap(true, Release);
     }
 
     /// Frees an abandoned slot if its request is over, and tells whether this thread did.
-    pub(super) fn reap(&self, place: Place, state: u64) -> bool {
+    pub(super) fn reap(&self, id: RequestId, state: u64) -> bool {
         // The end is read first, since a reply can come just before it (E7).
-        let (end, succeeded) = (self.end(), self.succeeded(place));
+        let (end, succeeded) = (self.end(), self.succeeded(id));
         if succeeded.is_none() && end.is_none() {
             return false;
         }
-        let (slot, word) = (self.slot(place), |state| place.seq << state::BITS | state);
+        let (slot, word) = (self.slot(id), |state| id.seq << state::BITS | state);
         if slot
             .state
             .compare_exchange(word(state), word(state::HELD), AcqRel, Relaxed)
@@ -159,34 +159,34 @@ impl Lane {
         {
             return false;
         }
-        // If the kernel may still be running, the keepsake stays until the lane is dropped.
+        // If the kernel may still be running, the retained value stays until the lane is dropped.
         let safe = succeeded.is_some() || end.is_some_and(super::End::confirmed);
-        let keepsake = if state == state::KEEPING && safe {
-            self.guest(place).keepsake.lock().take()
+        let retained = if state == state::RETAINING && safe {
+            self.extras_of(id).retained.lock().take()
         } else {
             None
         };
-        self.release(place, succeeded == Some(true));
-        contain(|| drop(keepsake));
+        self.release(id, succeeded == Some(true));
+        contain(|| drop(retained));
         true
     }
 
     /// Reaps every abandoned slot whose request is over.
     pub fn sweep(&self) {
-        if !self.littered.load(Relaxed) || !self.littered.swap(false, AcqRel) {
+        if !self.has_abandoned.load(Relaxed) || !self.has_abandoned.swap(false, AcqRel) {
             return;
         }
-        for (place, state) in (0..self.slots.len()).map(|slot| self.look(slot)) {
-            if state >= state::ABANDONED && !self.reap(place, state) {
-                self.note_litter();
+        for (id, state) in (0..self.slots.len()).map(|slot| self.look(slot)) {
+            if state >= state::ABANDONED && !self.reap(id, state) {
+                self.note_abandoned();
             }
         }
     }
 
-    /// The slots that a new request could take, after reaping. The caller holds no turn.
+    /// The slots that a new request could take, after reaping. The caller holds no guard.
     pub fn free_slots(&self) -> usize {
-        let free = |&(place, state): &(Place, u64)| {
-            state == state::FREE || state >= state::ABANDONED && self.reap(place, state)
+        let free = |&(id, state): &(RequestId, u64)| {
+            state == state::FREE || state >= state::ABANDONED && self.reap(id, state)
         };
         (0..self.slots.len())
             .map(|slot| self.look(slot))
@@ -195,10 +195,10 @@ impl Lane {
     }
 
     /// Whether every slot holds a reply that waits for its owner.
-    pub fn jammed(&self) -> bool {
+    pub fn exhausted(&self) -> bool {
         (0..self.slots.len())
             .map(|slot| self.look(slot))
-            .all(|(place, state)| state == state::HELD && self.head_arrived(place))
+            .all(|(id, state)| state == state::HELD && self.head_arrived(id))
     }
 
     /// Requests that succeeded, and requests that did not.
@@ -213,42 +213,42 @@ impl Lane {
     }
 
     /// Has the poller wake `waker` when the request is over, and cancel it at its deadline. The
-    /// caller then rings the poller's bell.
-    pub fn watch(&self, place: Place, waker: Option<&Waker>) {
+    /// caller then rings the poller's notification.
+    pub fn watch(&self, id: RequestId, waker: Option<&Waker>) {
         // A waker's `clone` and `Drop` are the user's code, so neither runs under the lock.
         let mut waker = waker.cloned();
-        let mut current = self.guest(place).waker.lock();
+        let mut current = self.extras_of(id).waker.lock();
         if waker.is_some() {
             std::mem::swap(&mut *current, &mut waker);
         }
-        self.watched[place.slot as usize / 64].fetch_or(1 << (place.slot % 64), AcqRel);
+        self.watched[id.slot as usize / 64].fetch_or(1 << (id.slot % 64), AcqRel);
         drop(current);
     }
 
     /// Undoes [`Lane::watch`]'s waker, for an owner that goes away.
-    pub fn forget_waker(&self, place: Place) {
-        let waker = self.guest(place).waker.lock().take();
+    pub fn forget_waker(&self, id: RequestId) {
+        let waker = self.extras_of(id).waker.lock().take();
         drop(waker);
     }
 
     /// One pass of the poller over the watched slots, at time `now`. Returns how many it woke, and
     /// how many are still watched.
-    pub fn attend(&self, now: u64) -> (usize, usize) {
+    pub fn wake_ready(&self, now: u64) -> (usize, usize) {
         let (mut woken, mut left) = (0, 0);
         for (index, word) in self.watched.iter().enumerate() {
             let mut bits = word.load(Acquire);
             while bits != 0 {
                 let bit = bits.trailing_zeros();
                 bits &= bits - 1;
-                let (place, state) = self.look(index * 64 + bit as usize);
-                if state != state::FREE && !self.head_arrived(place) && self.end().is_none() {
-                    self.expire(place, now);
+                let (id, state) = self.look(index * 64 + bit as usize);
+                if state != state::FREE && !self.head_arrived(id) && self.end().is_none() {
+                    self.expire(id, now);
                     left += 1;
                     continue;
                 }
-                let mut current = self.guest(place).waker.lock();
+                let mut current = self.extras_of(id).waker.lock();
                 // A later request in this slot may have asked to be watched meanwhile.
-                if self.look(place.slot as usize).0 != place {
+                if self.look(id.slot as usize).0 != id {
                     left += 1;
                     continue;
                 }

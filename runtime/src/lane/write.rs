@@ -4,12 +4,12 @@ use std::mem::MaybeUninit;
 use std::slice;
 
 use warpmail_device::wire::{
-    CELL_BYTES, COPY_CELLS, Cell, HEAD_BYTES, HEAD_CELLS, HEAD_PERIOD, NARROW_CELLS, Request, Ring,
-    SEQ_BITS, WIDE_COPIES, Words, release,
+    CELL_BYTES, COPY_CELLS, Cell, HEAD_BYTES, HEAD_CELLS, HEAD_PERIOD, NARROW_CELLS, RequestHead,
+    Ring, SEQ_BITS, WIDE_COPIES, Words, release,
 };
 
 use super::cells::{demote, pack_head, pack_tail, store_cells, store_tail, wipe};
-use super::{Place, Turn};
+use super::{RequestId, WriteGuard};
 use crate::memory::flush_write_combining;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicU64, Mutex};
@@ -38,9 +38,9 @@ impl ParamStore {
 
 /// What every request of a client has in common.
 #[derive(Clone, Copy, Debug)]
-pub struct Envelope {
+pub struct RequestKind {
     pub op: u16,
-    /// Flags of [`Request`].
+    /// Flags of [`RequestHead`].
     pub flags: u32,
 }
 
@@ -58,24 +58,24 @@ pub(super) fn may_be_stale(previous: u64, seq: u64) -> bool {
     (seq - previous).is_multiple_of(HEAD_PERIOD) | ((seq ^ previous) >> EPOCH_BITS != 0)
 }
 
-impl Turn<'_> {
+impl WriteGuard<'_> {
     /// Clears whatever in the slot could carry this request's tags from long ago (E2). Returns
     /// the request's `flags`, changed to make the device acquire, so that its reply follows the wipe.
     #[cold]
-    pub(super) fn wipe_slot(&self, place: Place, previous: Place, flags: u32) -> u32 {
-        if place == previous {
+    pub(super) fn wipe_slot(&self, id: RequestId, previous: RequestId, flags: u32) -> u32 {
+        if id == previous {
             // The lane's first request finds zeroed memory.
             return flags;
         }
-        let (parts, slot) = (&self.lane.parts, place.slot as usize);
+        let (parts, slot) = (&self.lane.parts, id.slot as usize);
         wipe(parts.replies.head(slot));
-        if (place.seq ^ previous.seq) >> EPOCH_BITS != 0 {
+        if (id.seq ^ previous.seq) >> EPOCH_BITS != 0 {
             wipe(tail_of(&parts.requests, slot));
             wipe(tail_of(&parts.replies, slot));
-            self.lane.board().cancelled[slot].store(0, Relaxed);
+            self.lane.page().cancelled[slot].store(0, Relaxed);
         }
         release();
-        flags & !Request::BATCH | Request::READS
+        flags & !RequestHead::BATCH | RequestHead::READS
     }
 
     /// Only some requests are copied, so a copy could otherwise outlive its tag's period (E2).
@@ -89,13 +89,13 @@ impl Turn<'_> {
         self.publish_barrier();
     }
 
-    /// Puts new parameters, if there are any, and `lead` in front of `bytes`.
+    /// Puts new parameters, if there are any, and `args` in front of `bytes`.
     #[inline(never)]
     pub(super) unsafe fn write_assembled(
         &mut self,
-        place: Place,
-        mut envelope: Envelope,
-        lead: &[u8],
+        id: RequestId,
+        mut kind: RequestKind,
+        args: &[u8],
         bytes: &[u8],
     ) {
         let (params, mut all) = (
@@ -107,16 +107,16 @@ impl Turn<'_> {
             let current = params.bytes.lock();
             all.extend_from_slice(&current);
             self.writer.params_version = params.version.load(Relaxed);
-            envelope.flags = envelope.flags & !Request::BATCH | Request::PARAMS;
+            kind.flags = kind.flags & !RequestHead::BATCH | RequestHead::PARAMS;
         }
-        all.extend_from_slice(lead);
+        all.extend_from_slice(args);
         all.extend_from_slice(bytes);
         // E4: the request may name write-combined buffers that this thread has just filled.
-        if envelope.flags & Request::READS != 0 {
+        if kind.flags & RequestHead::READS != 0 {
             flush_write_combining();
         }
         // SAFETY: the caller's promise.
-        unsafe { self.write(place, envelope, &all) };
+        unsafe { self.write(id, kind, &all) };
         self.writer.assembly = all;
     }
 
@@ -130,11 +130,11 @@ impl Turn<'_> {
     }
 
     #[inline(always)]
-    pub(super) unsafe fn write(&mut self, place: Place, envelope: Envelope, bytes: &[u8]) {
-        let (parts, seq, slot) = (&self.lane.parts, place.seq as u32, place.slot as usize);
+    pub(super) unsafe fn write(&mut self, id: RequestId, kind: RequestKind, bytes: &[u8]) {
+        let (parts, seq, slot) = (&self.lane.parts, id.seq as u32, id.slot as usize);
         let (ring, fenced) = (&parts.requests, parts.requests.geometry.fenced(bytes.len()));
-        let flags = envelope.flags | if fenced { Request::FENCED } else { 0 };
-        let request = Request::new(envelope.op, place.slot as u16, bytes.len(), flags);
+        let flags = kind.flags | if fenced { RequestHead::FENCED } else { 0 };
+        let request = RequestHead::new(kind.op, id.slot as u16, bytes.len(), flags);
         if fenced {
             // SAFETY: the caller keeps the request within the body, and the slot is this thread's.
             unsafe { Cell::write_bytes(ring.body(slot), bytes) };
@@ -146,7 +146,7 @@ impl Turn<'_> {
             .get(HEAD_BYTES..)
             .filter(|_| !fenced)
             .unwrap_or_default();
-        if !request.has(Request::BACKLOG) {
+        if !request.has(RequestHead::BACKLOG) {
             // A copy that is too small for the message still announces it.
             let cells = if request.0.cells() <= COPY_CELLS {
                 request.0.cells()
@@ -160,7 +160,7 @@ impl Turn<'_> {
             };
             self.writer.copied_cells = self.writer.copied_cells.max(cells);
             if cells > HEAD_CELLS {
-                return self.write_long(place, &head, rest, copies);
+                return self.write_long(id, &head, rest, copies);
             }
             (0..copies).for_each(|copy| store_cells(ring.copy(copy), &head));
         }
@@ -177,15 +177,15 @@ impl Turn<'_> {
 
     /// Writes a request that has a tail and fits a copy. It is packed only once.
     #[inline]
-    fn write_long(&self, place: Place, head: &[Words; HEAD_CELLS], rest: &[u8], copies: usize) {
+    fn write_long(&self, id: RequestId, head: &[Words; HEAD_CELLS], rest: &[u8], copies: usize) {
         let ring = &self.lane.parts.requests;
         let mut lines = [const { MaybeUninit::uninit() }; COPY_CELLS / HEAD_CELLS];
-        let tail = pack_tail(place.seq as u32, rest, &mut lines);
+        let tail = pack_tail(id.seq as u32, rest, &mut lines);
         for copy in (0..copies).map(|copy| ring.copy(copy)) {
             store_cells(copy, head);
             store_cells(&copy[HEAD_CELLS..], tail);
         }
-        store_cells(tail_of(ring, place.slot as usize), tail);
-        store_cells(ring.head(place.seq as usize), head);
+        store_cells(tail_of(ring, id.slot as usize), tail);
+        store_cells(ring.head(id.seq as usize), head);
     }
 }

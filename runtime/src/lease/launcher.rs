@@ -1,4 +1,4 @@
-//! The keeper: the thread that makes the driver calls. It loads the program, keeps a successor
+//! The launcher: the thread that makes the driver calls. It loads the program, keeps a successor
 //! queued behind each lease, parks and pauses, and watches for faults.
 
 use std::mem;
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use warpmail_device::wire::Launch;
 
-use super::Desk;
+use super::Pauses;
 use crate::backend::Engine;
 use crate::driver::is_fault;
 use crate::error::{Error, Result};
@@ -26,10 +26,10 @@ const SM_TICK: Duration = Duration::from_micros(200);
 /// How long a kernel has to leave after the driver has failed.
 const FAILURE_GRACE: Duration = Duration::from_millis(500);
 
-pub struct Keeper {
+pub struct Launcher {
     engine: Box<dyn Engine>,
     mailbox: Arc<Mailbox>,
-    desk: Arc<Desk>,
+    pauses: Arc<Pauses>,
     /// The latest lease launched.
     launch: Launch,
     /// The latest lease told to leave.
@@ -41,11 +41,11 @@ pub struct Keeper {
     quiet: (u64, Instant, Instant),
 }
 
-impl Keeper {
+impl Launcher {
     pub fn new(
         engine: Box<dyn Engine>,
         mailbox: Arc<Mailbox>,
-        desk: Arc<Desk>,
+        pauses: Arc<Pauses>,
         mut launch: Launch,
     ) -> Self {
         launch.lease = launch.lease.wrapping_sub(1);
@@ -53,7 +53,7 @@ impl Keeper {
         Self {
             engine,
             mailbox,
-            desk,
+            pauses,
             launch,
             retired: launch.lease,
             last_to_leave: launch.lease,
@@ -66,14 +66,14 @@ impl Keeper {
     pub fn run(mut self) {
         let mut result = Ok(());
         while result.is_ok() && !self.mailbox.stopping() {
-            result = self.step().map(|nap| self.mailbox.keeper.wait(nap));
+            result = self.step().map(|nap| self.mailbox.launcher.wait(nap));
         }
-        let left = self.see_off(result.err());
+        let left = self.await_exit(result.err());
         self.engine
             .sms()
             .into_iter()
             .for_each(|sms| sms.release(true));
-        self.desk.announce_off_gpu();
+        self.pauses.announce_off_gpu();
         if left {
             tracing::info!(
                 leases = self.mailbox.leases.load(Relaxed),
@@ -92,9 +92,9 @@ impl Keeper {
     fn step(&mut self) -> Result<Option<Duration>> {
         self.update_parking();
         let paused = {
-            let mut state = self.desk.state.lock();
-            state.off_gpu &= state.pauses > 0 || self.parked;
-            state.pauses > 0
+            let mut state = self.pauses.state.lock();
+            state.off_gpu &= state.count > 0 || self.parked;
+            state.count > 0
         };
         let resting = paused || self.parked;
         if !resting && self.hold_sms() {
@@ -124,7 +124,7 @@ impl Keeper {
         } else {
             Health::Parked
         });
-        self.desk.announce_off_gpu();
+        self.pauses.announce_off_gpu();
         Ok(None)
     }
 
@@ -143,7 +143,7 @@ impl Keeper {
             .mailbox
             .lanes
             .iter()
-            .any(|lane| lane.residence().lease == self.launch.lease);
+            .any(|lane| lane.lease_status().lease == self.launch.lease);
         let (due, tick) = match self.mailbox.settings.residency {
             Residency::Leased(lease) => (begun, (lease / 4).min(LONGEST_TICK)),
             // A dedicated lease ends only when it is retired, or after a panic.
@@ -162,15 +162,15 @@ impl Keeper {
         // CUDA_LAUNCH_BLOCKING a launch returns only when its lease is over.
         let empty = self.engine.idle()?
             || self.mailbox.lanes.iter().all(|lane| {
-                let residence = lane.residence();
-                residence.lease == self.launch.lease && !residence.resident
+                let lease_status = lane.lease_status();
+                lease_status.lease == self.launch.lease && !lease_status.resident
             });
         Ok(Some(if empty { Duration::ZERO } else { tick }))
     }
 
     fn announce(&self, activity: Health) {
         if mem::replace(&mut *self.mailbox.activity.lock(), activity.clone()) != activity {
-            self.mailbox.monitor.ring();
+            self.mailbox.monitor.notify();
             tracing::debug!(?activity, "the runtime changed state");
         }
     }
@@ -207,7 +207,7 @@ impl Keeper {
 
     /// Waits for the last lease to end, and tells whether it certainly has. A stuck handler keeps
     /// this thread here, and with it the memory, for as long as it runs.
-    fn see_off(&mut self, mut error: Option<Error>) -> bool {
+    fn await_exit(&mut self, mut error: Option<Error>) -> bool {
         if error.is_none() {
             poll_until(None, || {
                 self.engine

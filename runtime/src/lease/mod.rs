@@ -3,5 +3,5 @@
 mod launcher;
 mod pause;
 
-pub use launcher::Keeper;
-pub use pause::{Desk, Pause};
+pub use launcher::Launcher;
+pub use pause::{Pause, Pauses};

@@ -10,21 +10,21 @@ use crate::sync::{Condvar, Mutex, deadline, passed};
 
 const LONGEST_TICK: Duration = Duration::from_millis(1);
 
-/// What other threads ask of the keeper, and what it tells them.
+/// What other threads ask of the launcher, and what it tells them.
 #[derive(Default)]
-pub struct Desk {
-    pub(super) state: Mutex<State>,
+pub struct Pauses {
+    pub(super) state: Mutex<PauseState>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-pub(super) struct State {
-    pub pauses: usize,
-    /// No lease is queued or running, and none will be launched before `pauses` is read again.
+pub(super) struct PauseState {
+    pub count: usize,
+    /// No lease is queued or running, and none will be launched before `count` is read again.
     pub off_gpu: bool,
 }
 
-impl Desk {
+impl Pauses {
     /// Waits until the kernel is off the GPU, and tells whether that was before `limit` or a stop.
     fn await_off_gpu(&self, mailbox: &Mailbox, limit: Option<Instant>) -> bool {
         let mut state = self.state.lock();
@@ -57,25 +57,25 @@ impl Desk {
 #[must_use = "the kernel comes back when the guard is dropped"]
 pub struct Pause {
     mailbox: Arc<Mailbox>,
-    desk: Arc<Desk>,
+    pauses: Arc<Pauses>,
 }
 
 impl Pause {
     pub(crate) fn begin(
         mailbox: &Arc<Mailbox>,
-        desk: &Arc<Desk>,
+        pauses: &Arc<Pauses>,
         timeout: Duration,
     ) -> Result<Self> {
         if mailbox.process.forked() {
             return Err(Error::forked());
         }
-        desk.state.lock().pauses += 1;
+        pauses.state.lock().count += 1;
         let pause = Self {
             mailbox: mailbox.clone(),
-            desk: desk.clone(),
+            pauses: pauses.clone(),
         };
-        mailbox.keeper.ring();
-        let off_gpu = desk.await_off_gpu(mailbox, deadline(timeout));
+        mailbox.launcher.notify();
+        let off_gpu = pauses.await_off_gpu(mailbox, deadline(timeout));
         if mailbox.stopping() {
             Err(mailbox.closed_error())
         } else if off_gpu {
@@ -94,8 +94,8 @@ impl Pause {
 impl Drop for Pause {
     fn drop(&mut self) {
         if !self.mailbox.process.forked() {
-            self.desk.state.lock().pauses -= 1;
-            self.mailbox.keeper.ring();
+            self.pauses.state.lock().count -= 1;
+            self.mailbox.launcher.notify();
         }
     }
 }

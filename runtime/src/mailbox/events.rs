@@ -43,17 +43,16 @@ impl Mailbox {
         let (Some(sender), ended) = (&*guard, self.ended()) else {
             return;
         };
-        for (index, board) in self.lanes.iter().map(|lane| lane.board()).enumerate() {
-            let first = board.control.events_taken.load(Relaxed);
+        for (index, page) in self.lanes.iter().map(|lane| lane.page()).enumerate() {
+            let first = page.control.events_taken.load(Relaxed);
             for (number, record) in (first + 1..)
                 .zip(
-                    board
-                        .records
+                    page.records
                         .iter()
                         .cycle()
-                        .skip(first as usize % board.records.len().max(1)),
+                        .skip(first as usize % page.records.len().max(1)),
                 )
-                .take(board.records.len())
+                .take(page.records.len())
             {
                 if record.number.load(Relaxed) != number {
                     break;
@@ -62,7 +61,7 @@ impl Mailbox {
                 let (kind, len) = (record.kind.load(Relaxed), record.len.load(Relaxed) as usize);
                 let data: EventBytes = record.data.each_ref().map(|word| word.load(Relaxed));
                 release(); // E9
-                board.control.events_taken.store(number, Relaxed);
+                page.control.events_taken.store(number, Relaxed);
                 if kind != EVENT_KIND {
                     log(
                         kind,

@@ -18,20 +18,20 @@ pub use poller::poll;
 pub use queue::Waiter;
 pub use route::{Refusal, Route};
 pub use stats::{Health, LaneStats, Stats};
-use warpmail_device::wire::{Board, Residence, Ring};
+use warpmail_device::wire::{ControlPage, LeaseStatus, Ring};
 
 use crate::backend::{Loaded, Regions};
 use crate::driver::{Context, RemainingSms};
 use crate::error::{Error, ErrorKind};
-use crate::lane::{End, Lane, ParamStore, Parts, Place};
-use crate::memory::Filler;
+use crate::lane::{End, Lane, LaneParts, ParamStore, RequestId};
+use crate::memory::FillKernel;
 use crate::memory::discard_aside;
 use crate::program::Manifest;
 use crate::settings::{RequestMemory, Settings};
-use crate::sync::{Bell, Mutex, Process};
+use crate::sync::{Mutex, Notify, Process};
 
 /// How long the last handle's `Drop` waits for the driver to free the rings.
-const FREE_PATIENCE: Duration = Duration::from_millis(250);
+const FREE_TIMEOUT: Duration = Duration::from_millis(250);
 
 static RUNTIMES: AtomicU64 = AtomicU64::new(0);
 
@@ -49,16 +49,16 @@ pub struct Mailbox {
     pub stack_bytes: Option<usize>,
     /// `None` on the CPU backend.
     pub context: Option<Arc<Context>>,
-    pub filler: Option<Arc<Filler>>,
+    pub fill_kernel: Option<Arc<FillKernel>>,
     pub remaining_sms: Option<RemainingSms>,
     pub params: Arc<ParamStore>,
     pub events: events::Queue,
-    pub keeper: Arc<Bell>,
-    pub poller: Bell,
-    pub monitor: Bell,
+    pub launcher: Arc<Notify>,
+    pub poller: Notify,
+    pub monitor: Notify,
     /// Who waits for a slot: on each lane alone, and last on any shared lane.
     queues: Box<[queue::WaitQueue]>,
-    /// What the keeper is doing, as [`Health`] reports it.
+    /// What the launcher is doing, as [`Health`] reports it.
     pub activity: Mutex<Health>,
     /// What the monitor has found wrong.
     trouble: Mutex<Option<Health>>,
@@ -79,28 +79,28 @@ impl Mailbox {
             manifest,
             stack_bytes,
             context,
-            filler,
+            fill_kernel,
             remaining_sms,
         } = loaded;
-        let (keeper, params) = (Arc::<Bell>::default(), Arc::<ParamStore>::default());
+        let (launcher, params) = (Arc::<Notify>::default(), Arc::<ParamStore>::default());
         // SAFETY: the regions are new, have that many lanes, and are freed after the last use.
         let lane = |index: usize| unsafe {
-            let lane = Lane::new(Parts {
+            let lane = Lane::new(LaneParts {
                 requests: Ring::new(regions.requests.host().cast(), index, launch.geometry),
                 replies: Ring::new(regions.replies.host().cast(), index, launch.geometry),
-                board: regions.boards.host().cast::<Board>().add(index),
+                page: regions.pages.host().cast::<ControlPage>().add(index),
                 copies: launch.copies as usize,
                 write_combined: settings.request_memory == RequestMemory::WriteCombined,
                 first_seq: settings.first_seq,
-                keeper: keeper.clone(),
+                launcher: launcher.clone(),
                 params: params.clone(),
             });
-            let before = Residence {
+            let before = LeaseStatus {
                 lease: launch.lease.wrapping_sub(1),
                 resident: false,
                 cursor: launch.first_seq,
             };
-            lane.board().residence.store(before.pack(), Relaxed);
+            lane.page().lease_status.store(before.pack(), Relaxed);
             lane.retire(before.lease);
             lane
         };
@@ -115,12 +115,12 @@ impl Mailbox {
             manifest,
             stack_bytes,
             context,
-            filler,
+            fill_kernel,
             remaining_sms,
             params,
-            keeper,
-            poller: Bell::default(),
-            monitor: Bell::default(),
+            launcher,
+            poller: Notify::default(),
+            monitor: Notify::default(),
             activity: Mutex::new(Health::Serving),
             trouble: Mutex::new(None),
             failure: OnceLock::new(),
@@ -133,7 +133,7 @@ impl Mailbox {
     /// Refuses new requests.
     pub fn close(&self) {
         self.lanes.iter().for_each(Lane::close);
-        self.poller.ring();
+        self.poller.notify();
     }
 
     /// Refuses new requests, and lets no queued one start.
@@ -142,25 +142,25 @@ impl Mailbox {
         self.lanes.iter().for_each(Lane::stop);
         self.stopping
             .store(true, std::sync::atomic::Ordering::Release);
-        [&self.poller, &*self.keeper, &self.monitor]
+        [&self.poller, &*self.launcher, &self.monitor]
             .into_iter()
-            .for_each(Bell::ring);
+            .for_each(Notify::notify);
     }
 
     pub fn stopping(&self) -> bool {
         self.stopping.load(std::sync::atomic::Ordering::Acquire)
     }
 
-    /// Whether a request on `lane` has to wait for the keeper to wake up and launch.
+    /// Whether a request on `lane` has to wait for the launcher to wake up and launch.
     pub fn waking(&self, lane: &Lane) -> bool {
         !self.process.forked()
-            && !lane.residence().resident
+            && !lane.lease_status().resident
             && *self.activity.lock() == Health::Parked
     }
 
     /// Whether a lease after `lease` has reached every lane.
     pub fn reached_since(&self, lease: u32) -> bool {
-        (self.lanes.iter()).all(|lane| lane.residence().lease != lease)
+        (self.lanes.iter()).all(|lane| lane.lease_status().lease != lease)
     }
 
     /// Whether the first lease has reached every lane.
@@ -179,7 +179,7 @@ impl Mailbox {
             .iter()
             .filter(|lane| lane.end().is_none())
             .for_each(|lane| lane.end_with(end));
-        self.poller.ring();
+        self.poller.notify();
     }
 
     /// Stops the runtime because of `error`, which every caller then gets.
@@ -206,7 +206,7 @@ impl Mailbox {
 
     /// The outcome of a request whose lane ended without a reply to it.
     #[cold]
-    pub fn end_error(&self, end: End, place: Place) -> Error {
+    pub fn end_error(&self, end: End, id: RequestId) -> Error {
         let error = match end {
             End::Unconfirmed if self.failure().is_none() => Error::new(
                 ErrorKind::Stuck,
@@ -214,20 +214,20 @@ impl Mailbox {
             ),
             _ => self.closed_error(),
         };
-        error.ran(end.may_have_run(place))
+        error.ran(end.may_have_run(id))
     }
 
-    /// The name of the operation that `place` on `lane` asks for.
-    pub fn operation(&self, lane: &Lane, place: Place) -> &str {
+    /// The name of the operation that `id` on `lane` asks for.
+    pub fn operation(&self, lane: &Lane, id: RequestId) -> &str {
         self.manifest
             .operations
-            .get(lane.sent(place).1)
+            .get(lane.sent(id).1)
             .map_or("?", |operation| &operation.name)
     }
 }
 
 impl Drop for Mailbox {
-    /// The keeper holds a handle until the kernel's exit is confirmed, so the memory is idle.
+    /// The launcher holds a handle until the kernel's exit is confirmed, so the memory is idle.
     fn drop(&mut self) {
         if self.process.forked() {
             return;
@@ -235,8 +235,8 @@ impl Drop for Mailbox {
         // SAFETY: this is the field's last use, and dropping a lane touches no ring.
         let regions = unsafe { ManuallyDrop::take(&mut self.regions) };
         if let Some(context) = self.context.take() {
-            let rest = (self.filler.take(), self.remaining_sms.take());
-            discard_aside((regions, rest, context), FREE_PATIENCE);
+            let rest = (self.fill_kernel.take(), self.remaining_sms.take());
+            discard_aside((regions, rest, context), FREE_TIMEOUT);
         }
     }
 }

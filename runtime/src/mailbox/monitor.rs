@@ -1,9 +1,9 @@
-//! The monitor thread: housekeeping that must go on while a foreign call holds up the keeper.
+//! The monitor thread: housekeeping that must go on while a foreign call holds up the launcher.
 
 use std::time::{Duration, Instant};
 
 use super::{Health, Mailbox};
-use crate::lane::{Lane, Place};
+use crate::lane::{Lane, RequestId};
 
 const TICK: Duration = Duration::from_millis(1);
 /// Lanes are examined once in this many ticks, since that takes cache lines from their callers.
@@ -14,15 +14,15 @@ const STALL: Duration = Duration::from_millis(20);
 /// With this long between two looks the process was stopped, and what it waited for may have been.
 const ABSENCE: Duration = Duration::from_millis(250);
 /// Longer than a grid's lease waits for SMs for all its blocks, which is no handler's fault.
-const GRID_MUSTER: Duration = Duration::from_millis(1100);
+const GRID_START: Duration = Duration::from_millis(1100);
 
 /// What a lane was waiting for: a request, under a lease if one was resident.
-type Sight = (Place, Option<u32>);
+type Oldest = (RequestId, Option<u32>);
 
 /// Runs until every lane has ended. It sleeps while the runtime is parked or paused, unless
-/// `errand`, which it runs at every tick, returns `true`.
-pub fn monitor(mailbox: &Mailbox, errand: impl Fn() -> bool) {
-    let mut sights: Vec<Option<(Sight, Instant)>> = vec![None; mailbox.lanes.len()];
+/// `also`, which it runs at every tick, returns `true`.
+pub fn monitor(mailbox: &Mailbox, also: impl Fn() -> bool) {
+    let mut oldests: Vec<Option<(Oldest, Instant)>> = vec![None; mailbox.lanes.len()];
     let (mut stalls, mut ticks) = (vec![(0, 0); mailbox.lanes.len()], 0_u32);
     let mut looked_at = Instant::now();
     loop {
@@ -33,10 +33,10 @@ pub fn monitor(mailbox: &Mailbox, errand: impl Fn() -> bool) {
         ticks = ticks.wrapping_add(1);
         if ticks.is_multiple_of(TICKS_PER_LOOK) || resting || ended {
             if resting || looked_at.elapsed() > ABSENCE {
-                sights.fill(None);
+                oldests.fill(None);
             }
             looked_at = Instant::now();
-            report(mailbox, examine(mailbox, &mut sights));
+            report(mailbox, examine(mailbox, &mut oldests));
             if let Some((gap, leases)) =
                 new_stall(&mut stalls, mailbox.lanes.iter().map(Lane::lateness))
             {
@@ -50,34 +50,34 @@ pub fn monitor(mailbox: &Mailbox, errand: impl Fn() -> bool) {
         if ended {
             return;
         }
-        mailbox.monitor.wait((errand() || !resting).then_some(TICK));
+        mailbox.monitor.wait((also() || !resting).then_some(TICK));
     }
 }
 
 /// A handler is stuck only if one request has been the oldest under one resident lease. A GPU
 /// that is busy or time-sliced has no lease resident, or keeps changing one of the two.
-fn examine(mailbox: &Mailbox, sights: &mut [Option<(Sight, Instant)>]) -> Option<Health> {
+fn examine(mailbox: &Mailbox, oldests: &mut [Option<(Oldest, Instant)>]) -> Option<Health> {
     let (now, mut trouble) = (Instant::now(), None);
-    for (index, (lane, seen)) in mailbox.lanes.iter().zip(sights).enumerate() {
-        let residence = lane.residence();
-        let sight = lane
+    for (index, (lane, seen)) in mailbox.lanes.iter().zip(oldests).enumerate() {
+        let lease_status = lane.lease_status();
+        let oldest = lane
             .oldest_unanswered()
-            .map(|place| (place, residence.resident.then_some(residence.lease)));
-        *seen = sight.map(|sight| {
-            seen.filter(|(before, _)| *before == sight)
-                .unwrap_or((sight, now))
+            .map(|id| (id, lease_status.resident.then_some(lease_status.lease)));
+        *seen = oldest.map(|oldest| {
+            seen.filter(|(before, _)| *before == oldest)
+                .unwrap_or((oldest, now))
         });
-        let mut patience = mailbox.settings.stuck_after;
+        let mut timeout = mailbox.settings.stuck_after;
         if index == mailbox.settings.lanes && mailbox.context.is_some() {
-            patience = patience.max(GRID_MUSTER);
+            timeout = timeout.max(GRID_START);
         }
         match *seen {
-            Some(((place, Some(_)), since))
-                if now - since >= patience && !matches!(trouble, Some(Health::Stuck { .. })) =>
+            Some(((id, Some(_)), since))
+                if now - since >= timeout && !matches!(trouble, Some(Health::Stuck { .. })) =>
             {
                 trouble = Some(Health::Stuck {
                     lane: index,
-                    operation: mailbox.operation(lane, place).to_owned(),
+                    operation: mailbox.operation(lane, id).to_owned(),
                 });
             }
             Some(((_, None), since)) if now - since >= STALL => {

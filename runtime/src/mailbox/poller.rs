@@ -6,7 +6,7 @@ use super::Mailbox;
 use crate::sync::{contain, offer_core, stamp};
 
 /// How long the poller keeps its core while those that it waits for get nothing.
-const EAGER: Duration = Duration::from_millis(2);
+const YIELD_TIME: Duration = Duration::from_millis(2);
 /// Its nap after that, which then adds at most a few percent to their wait.
 const NAP: Duration = Duration::from_micros(50);
 
@@ -22,7 +22,7 @@ pub fn poll(mailbox: &Mailbox) {
         let mut news = !wakers.is_empty();
         wakers.drain(..).for_each(|waker| contain(|| waker.wake()));
         for lane in &mailbox.lanes {
-            let (woken, left) = lane.attend(stamp(now));
+            let (woken, left) = lane.wake_ready(stamp(now));
             news |= woken > 0;
             waiting |= left > 0;
         }
@@ -35,7 +35,7 @@ pub fn poll(mailbox: &Mailbox) {
         if !waiting && !mailbox.stopping() {
             mailbox.poller.wait(None);
             last_news = Instant::now();
-        } else if now.saturating_duration_since(last_news) >= EAGER || !offer_core() {
+        } else if now.saturating_duration_since(last_news) >= YIELD_TIME || !offer_core() {
             mailbox.poller.wait(Some(NAP));
         }
     }

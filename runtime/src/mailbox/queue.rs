@@ -14,7 +14,7 @@ use crate::sync::Mutex;
 
 /// How long every slot must hold an uncollected reply before a wait for one is an error. A shorter
 /// time would take a consumer on another thread for a deadlock.
-const JAM: Duration = Duration::from_secs(1);
+const EXHAUSTED_AFTER: Duration = Duration::from_secs(1);
 /// How long a slot is set aside for a waiter that is awake. A busy executor or core can take a few
 /// milliseconds to get round to it.
 const RESERVATION: Duration = Duration::from_millis(20);
@@ -26,15 +26,15 @@ pub struct Waiter(Option<u64>);
 #[derive(Default)]
 pub(super) struct WaitQueue {
     occupied: AtomicBool,
-    state: Mutex<State>,
+    state: Mutex<QueueState>,
 }
 
 #[derive(Default)]
-struct State {
+struct QueueState {
     waiters: BTreeMap<u64, Waiting>,
     arrivals: u64,
-    /// The count of submissions at which the lanes were found jammed, and when.
-    jam: Option<(u64, Instant)>,
+    /// The count of submissions at which the lanes were found exhausted, and when.
+    exhaustion: Option<(u64, Instant)>,
 }
 
 enum Waiting {
@@ -67,7 +67,7 @@ impl WaitQueue {
     }
 
     /// Writes only a change, since every request reads the flag.
-    fn note_occupancy(&self, state: &State) {
+    fn note_occupancy(&self, state: &QueueState) {
         if self.occupied.load(Ordering::Relaxed) == state.waiters.is_empty() {
             (self.occupied).store(!state.waiters.is_empty(), Ordering::Release);
         }
@@ -126,7 +126,7 @@ impl Mailbox {
         queue.note_occupancy(&state);
         drop(state);
         if waker.is_some() {
-            self.poller.ring();
+            self.poller.notify();
         }
     }
 
@@ -142,17 +142,21 @@ impl Mailbox {
     }
 
     /// Whether all the route's slots have held uncollected replies for too long.
-    pub fn jammed(&self, route: Route) -> bool {
-        if !self.lanes_of(route).all(|(_, lane)| lane.jammed()) {
+    pub fn exhausted(&self, route: Route) -> bool {
+        if !self.lanes_of(route).all(|(_, lane)| lane.exhausted()) {
             return false;
         }
         let submitted = self.lanes_of(route).map(|(_, lane)| lane.submitted()).sum();
-        let (jam, now) = (&mut self.queue(route).state.lock().jam, Instant::now());
-        let (_, since) = *jam.insert(
-            jam.filter(|(count, _)| *count == submitted)
+        let (exhaustion, now) = (
+            &mut self.queue(route).state.lock().exhaustion,
+            Instant::now(),
+        );
+        let (_, since) = *exhaustion.insert(
+            exhaustion
+                .filter(|(count, _)| *count == submitted)
                 .unwrap_or((submitted, now)),
         );
-        now.saturating_duration_since(since) >= JAM
+        now.saturating_duration_since(since) >= EXHAUSTED_AFTER
     }
 
     /// One pass of the poller over the queues. It adds the wakers of those whose turn has come to
@@ -163,7 +167,7 @@ impl Mailbox {
             .chain([Route::Shared]);
         let mut left = false;
         for route in routes.filter(|route| self.has_waiters(*route)) {
-            let due = match self.refuses(route) || self.jammed(route) {
+            let due = match self.refuses(route) || self.exhausted(route) {
                 true => usize::MAX,
                 false => self.free_slots(route),
             };

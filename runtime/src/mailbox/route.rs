@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::Mailbox;
-use crate::lane::{Lane, Turn};
+use crate::lane::{Lane, WriteGuard};
 
 /// The lanes that a client may use.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,12 +64,12 @@ impl Mailbox {
             .map_or(&self.lanes[0], |(_, lane)| lane)
     }
 
-    /// Gives `push` a turn on the best lane, and then on others until it finds a slot.
+    /// Gives `push` a guard on the best lane, and then on others until it finds a slot.
     #[inline(always)]
     pub fn offer<T>(
         &self,
         route: Route,
-        mut push: impl FnMut(&mut Turn) -> Option<T>,
+        mut push: impl FnMut(&mut WriteGuard) -> Option<T>,
     ) -> Result<(usize, T), Refusal> {
         if self.process.forked() {
             return Err(Refusal::Forked);
@@ -79,7 +79,7 @@ impl Mailbox {
             Route::Shared if self.settings.lanes == 1 => 0,
             Route::Shared => {
                 let (index, lane) = self.lanes_of(route).next().ok_or_else(|| self.no_lane())?;
-                return match lane.turn_if_idle().and_then(|mut turn| push(&mut turn)) {
+                return match lane.guard_if_idle().and_then(|mut guard| push(&mut guard)) {
                     Some(pushed) => Ok((index, pushed)),
                     None => self.offer_elsewhere(&mut push),
                 };
@@ -94,23 +94,23 @@ impl Mailbox {
         &self,
         index: usize,
         route: Route,
-        push: impl FnOnce(&mut Turn) -> Option<T>,
+        push: impl FnOnce(&mut WriteGuard) -> Option<T>,
     ) -> Result<(usize, T), Refusal> {
-        let turn = match route {
-            Route::Only(_) => self.lanes[index].turn(),
-            Route::Shared => self.lanes[index].shared_turn(),
+        let guard = match route {
+            Route::Only(_) => self.lanes[index].guard(),
+            Route::Shared => self.lanes[index].shared_guard(),
         };
         let pushed = push(
-            &mut turn
+            &mut guard
                 .ok_or_else(|| self.lanes[index].closed())
-                .map_err(no_turn)?,
+                .map_err(no_guard)?,
         );
         pushed.map(|pushed| (index, pushed)).ok_or(Refusal::Full)
     }
 
     #[cold]
     fn no_lane(&self) -> Refusal {
-        no_turn(self.lanes[0].closed())
+        no_guard(self.lanes[0].closed())
     }
 
     /// Tries the idle lanes, and then the others from the one whose oldest request is newest, so
@@ -118,18 +118,18 @@ impl Mailbox {
     #[inline(never)]
     fn offer_elsewhere<T>(
         &self,
-        push: &mut impl FnMut(&mut Turn) -> Option<T>,
+        push: &mut impl FnMut(&mut WriteGuard) -> Option<T>,
     ) -> Result<(usize, T), Refusal> {
         let lanes = self.lanes_of(Route::Shared);
         for (index, lane) in lanes.clone() {
-            if let Some(pushed) = lane.turn_if_idle().and_then(|mut turn| push(&mut turn)) {
+            if let Some(pushed) = lane.guard_if_idle().and_then(|mut guard| push(&mut guard)) {
                 FAVOURITE.set(index);
                 return Ok((index, pushed));
             }
         }
         let waiting_since = |lane: &Lane| {
             lane.oldest_unanswered()
-                .map_or(u64::MAX, |place| lane.sent(place).0)
+                .map_or(u64::MAX, |id| lane.sent(id).0)
         };
         let best = lanes
             .clone()
@@ -144,9 +144,9 @@ impl Mailbox {
     }
 }
 
-/// Why a lane gave no turn.
+/// Why a lane gave no guard.
 #[cold]
-fn no_turn(closed: bool) -> Refusal {
+fn no_guard(closed: bool) -> Refusal {
     if closed {
         Refusal::Closed
     } else {

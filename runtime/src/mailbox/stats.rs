@@ -145,7 +145,7 @@ impl Mailbox {
         let dropped: u64 = self
             .lanes
             .iter()
-            .map(|lane| lane.board().events_dropped.load(Relaxed))
+            .map(|lane| lane.page().events_dropped.load(Relaxed))
             .sum();
         Stats {
             lanes: self.lanes.iter().map(LaneStats::of).collect(),
@@ -167,7 +167,7 @@ impl Mailbox {
         let trouble = self.trouble.lock().clone();
         match trouble {
             Some(stuck @ Health::Stuck { .. })
-                if !self.lanes.iter().all(|lane| !lane.residence().resident) =>
+                if !self.lanes.iter().all(|lane| !lane.lease_status().resident) =>
             {
                 stuck
             }

@@ -1,4 +1,4 @@
-//! What fills need beyond the driver: a kernel for 64-bit values, and *receipts*, which are words
+//! What fills need beyond the driver: a kernel for 64-bit values, and *completion words*, which are words
 //! of host memory that tell of a fill's end.
 
 use std::ffi::c_void;
@@ -9,49 +9,49 @@ use warpmail_device::abi::BLOCK_THREADS;
 use warpmail_device::wire::FILL_WORDS;
 
 use super::Mapped;
-use crate::driver::{Context, Extent, Function, Module, Shape, Stream};
+use crate::driver::{Context, Extent, Kernel, LoadedModule, Shape, Stream};
 use crate::error::Result;
 
 /// A few for every SM of the largest GPU.
 const MOST_BLOCKS: usize = 4096;
 
-/// The receipts are this many bytes apart, so that each has a cache line.
-const RECEIPT_STRIDE: usize = 128;
+/// The completion words are this many bytes apart, so that each has a cache line.
+const COMPLETION_STRIDE: usize = 128;
 
-pub struct Filler {
-    kernel: Function,
-    receipts: Mapped,
-    _module: Arc<Module>,
+pub struct FillKernel {
+    kernel: Kernel,
+    completions: Mapped,
+    _module: Arc<LoadedModule>,
 }
 
-impl Filler {
-    /// How many receipts there are. Each starts at zero.
-    pub const RECEIPTS: usize = 4;
+impl FillKernel {
+    /// How many completion words there are. Each starts at zero.
+    pub const COMPLETIONS: usize = 4;
 
     /// Looks the kernel up, which loads it and so waits for every running kernel.
-    pub fn new(context: &Arc<Context>, module: &Arc<Module>) -> Result<Self> {
+    pub fn new(context: &Arc<Context>, module: &Arc<LoadedModule>) -> Result<Self> {
         Ok(Self {
-            receipts: Mapped::pinned(context, Self::RECEIPTS * RECEIPT_STRIDE, false)?,
+            completions: Mapped::pinned(context, Self::COMPLETIONS * COMPLETION_STRIDE, false)?,
             kernel: module.function(c"warpmail_fill")?,
             _module: module.clone(),
         })
     }
 
-    fn offset(receipt: usize) -> usize {
-        receipt % Self::RECEIPTS * RECEIPT_STRIDE
+    fn offset(completion: usize) -> usize {
+        completion % Self::COMPLETIONS * COMPLETION_STRIDE
     }
 
-    /// The value that receipt `index` has now.
-    pub fn receipt(&self, index: usize) -> u32 {
-        let word = self.receipts.host().wrapping_add(Self::offset(index));
+    /// The value that completion word `index` has now.
+    pub fn completion(&self, index: usize) -> u32 {
+        let word = self.completions.host().wrapping_add(Self::offset(index));
         // SAFETY: that is an aligned word of the memory, which the host only reads, atomically.
         unsafe { AtomicU32::from_ptr(word.cast()) }.load(Acquire)
     }
 
-    /// Has `stream` set receipt `index` to `value` once its work so far has ended. The host sees
+    /// Has `stream` set completion word `index` to `value` once its work so far has ended. The host sees
     /// that a microsecond before the driver calls the stream idle.
-    pub fn ask_receipt(&self, stream: &Stream, index: usize, value: u32) -> Result<()> {
-        let to = self.receipts.device() + Self::offset(index) as u64;
+    pub fn ask_completion(&self, stream: &Stream, index: usize, value: u32) -> Result<()> {
+        let to = self.completions.device() + Self::offset(index) as u64;
         let word = Extent {
             width: size_of::<u32>(),
             height: 1,

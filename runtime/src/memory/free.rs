@@ -11,69 +11,69 @@ use std::time::Duration;
 use crate::sync::{contain, deadline, passed, poll_until, spawn};
 
 /// Ample for the holds of a runtime that has just stopped to end.
-const GLANCE: Duration = Duration::from_millis(5);
+const HOLD_GRACE: Duration = Duration::from_millis(5);
 
 /// One for all GPUs, since pinned memory is mapped into every context.
-pub static TRUCE: Truce = Truce(AtomicIsize::new(0));
+pub static FREE_LOCK: FreeLock = FreeLock(AtomicIsize::new(0));
 
 /// Frees once no stream is held. Every hold has a limit, and a kill or a fault ends it.
-pub fn discard(litter: impl Sized) {
-    let mut permit = None;
+pub fn discard(item: impl Sized) {
+    let mut guard = None;
     poll_until(None, || {
-        permit = TRUCE.free();
-        permit.is_some()
+        guard = FREE_LOCK.free();
+        guard.is_some()
     });
-    contain(|| drop(litter));
+    contain(|| drop(item));
 }
 
 /// Has a new thread [`discard`] it, since a free can wait for any kernel in the process. Waits for
-/// at most `patience`, so that the process does not usually exit in the middle of a free.
-pub fn discard_aside(litter: impl Send + 'static, patience: Duration) {
+/// at most `timeout`, so that the process does not usually exit in the middle of a free.
+pub fn discard_aside(item: impl Send + 'static, timeout: Duration) {
     // If no thread can be had, it leaks.
-    let litter = ManuallyDrop::new(litter);
-    if let Ok(thread) = spawn("free", move || discard(ManuallyDrop::into_inner(litter)))
-        && await_cleanup(patience, || thread.is_finished())
+    let item = ManuallyDrop::new(item);
+    if let Ok(thread) = spawn("free", move || discard(ManuallyDrop::into_inner(item)))
+        && await_cleanup(timeout, || thread.is_finished())
     {
         _ = thread.join();
     }
 }
 
-/// Waits for at most `patience` until threads that free are `done`, and tells whether they are.
+/// Waits for at most `timeout` until threads that free are `done`, and tells whether they are.
 /// It gives up early while a stream is held: they cannot finish then, and the stream may be waiting
 /// for the caller.
-pub fn await_cleanup(patience: Duration, done: impl Fn() -> bool) -> bool {
-    let glance = deadline(GLANCE);
-    poll_until(deadline(patience), || {
-        done() || (passed(glance) && TRUCE.0.load(Acquire) > 0)
+pub fn await_cleanup(timeout: Duration, done: impl Fn() -> bool) -> bool {
+    let grace = deadline(HOLD_GRACE);
+    poll_until(deadline(timeout), || {
+        done() || (passed(grace) && FREE_LOCK.0.load(Acquire) > 0)
     });
     done()
 }
 
 /// The number of held streams, or minus the number of frees under way.
-pub struct Truce(AtomicIsize);
+pub struct FreeLock(AtomicIsize);
 
 /// One side's turn, which lasts until it is dropped.
-pub struct Permit<'a>(&'a Truce, isize);
+pub struct FreeGuard<'a>(&'a FreeLock, isize);
 
-impl Truce {
+impl FreeLock {
     /// Leave to hold a stream, unless a free is under way.
-    pub fn hold(&self) -> Option<Permit<'_>> {
+    pub fn hold(&self) -> Option<FreeGuard<'_>> {
         self.join(1)
     }
 
     /// Leave to free, unless a stream is held.
-    fn free(&self) -> Option<Permit<'_>> {
+    fn free(&self) -> Option<FreeGuard<'_>> {
         self.join(-1)
     }
 
-    fn join(&self, side: isize) -> Option<Permit<'_>> {
+    fn join(&self, side: isize) -> Option<FreeGuard<'_>> {
         let joined = |count: isize| (count * side >= 0).then_some(count + side);
         self.0.fetch_update(AcqRel, Acquire, joined).ok()?;
-        Some(Permit(self, side))
+        Some(FreeGuard(self, side))
     }
 }
 
-impl Drop for Permit<'_> {
+impl Drop for FreeGuard<'_> {
     fn drop(&mut self) {
         self.0.0.fetch_sub(self.1, AcqRel);
     }
@@ -84,15 +84,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_side_keeps_the_other_out_until_its_last_permit_is_gone() {
-        let truce = Truce(AtomicIsize::new(0));
+    fn each_side_keeps_the_other_out_until_its_last_guard_is_gone() {
+        let lock = FreeLock(AtomicIsize::new(0));
         for side in [1, -1] {
-            let permits = [truce.join(side), truce.join(side)].map(Option::unwrap);
-            for permit in permits {
-                assert!(truce.join(-side).is_none());
-                drop(permit);
+            let guards = [lock.join(side), lock.join(side)].map(Option::unwrap);
+            for guard in guards {
+                assert!(lock.join(-side).is_none());
+                drop(guard);
             }
-            assert!(truce.join(-side).is_some());
+            assert!(lock.join(-side).is_some());
         }
     }
 }

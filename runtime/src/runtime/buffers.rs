@@ -7,7 +7,7 @@ use warpmail_device::{Message, Payload};
 
 use super::Runtime;
 use crate::buffer::{
-    Block, Buffer, BufferError, CudaArray, DeviceBuffer, MappedBuffer, Memory, Pitched,
+    Allocation, Buffer, BufferError, CudaArray, DeviceBuffer, MappedBuffer, Memory, Pitched,
     RegisteredBuffer, Span, Texel, WriteCombinedBuffer,
 };
 use crate::error::Result;
@@ -31,8 +31,8 @@ type Submitted<B, R = ()> = Result<BufferTicket<B, R>, BufferError<B>>;
 /// [`ErrorKind::TooLarge`](crate::ErrorKind::TooLarge) if the size overflows.
 #[allow(clippy::missing_errors_doc, reason = "they are listed once, above")]
 impl Runtime {
-    fn allocate<T>(&self, memory: Memory, len: usize) -> Result<Block> {
-        self.dispatch.pools.allocate::<T>(memory, len)
+    fn allocate<T>(&self, memory: Memory, len: usize) -> Result<Allocation> {
+        self.transfers.pools.allocate::<T>(memory, len)
     }
 
     /// `len` elements of host memory that handlers use in place.
@@ -98,7 +98,7 @@ impl Runtime {
 
     /// A 2D CUDA array, outside the pools. Its contents start unspecified. The CPU backend has none.
     pub fn cuda_array<T: Texel>(&self, width: usize, height: usize) -> Result<CudaArray<T>> {
-        CudaArray::new(&self.dispatch.pools, width, height)
+        CudaArray::new(&self.transfers.pools, width, height)
     }
 
     /// Pins and maps the memory of `owner`, such as a `Vec<T>` or a memory map, where it is. It
@@ -107,7 +107,7 @@ impl Runtime {
         &self,
         owner: O,
     ) -> Result<RegisteredBuffer<O>, BufferError<O>> {
-        RegisteredBuffer::new(&self.dispatch.pools, owner)
+        RegisteredBuffer::new(&self.transfers.pools, owner)
     }
 
     /// Unpins a registered buffer, and gives its owner back through the ticket. The driver does
@@ -128,7 +128,7 @@ impl Runtime {
         &self,
         memory: M,
     ) -> Result<crate::CustBuffer<M>, BufferError<M>> {
-        crate::CustBuffer::new(&self.dispatch.pools, memory)
+        crate::CustBuffer::new(&self.transfers.pools, memory)
     }
 }
 
@@ -163,7 +163,7 @@ impl Runtime {
         buffers: B,
         build: impl for<'c> FnOnce(Chain<'c>, B::Views<'c>) -> Chain<'c, R>,
     ) -> Submitted<B, R> {
-        self.dispatch.chain(buffers, build)
+        self.transfers.chain(buffers, build)
     }
 
     /// A chain of one [`Chain::copy`].

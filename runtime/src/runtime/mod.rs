@@ -17,13 +17,13 @@ use crate::client::{Client, Events, Params};
 use crate::driver::{DeviceInfo, RemainingSms};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lane::{End, Lane};
-use crate::lease::{Desk, Keeper, Pause};
+use crate::lease::{Launcher, Pause, Pauses};
 use crate::mailbox::{self, Health, Mailbox, Stats};
 use crate::memory::{await_cleanup, discard};
 use crate::program::Program;
 use crate::settings::Settings;
 use crate::sync::{Mutex, deadline, poll_until, spawn};
-use crate::transfer::Dispatch;
+use crate::transfer::Transfers;
 
 /// How long `Drop` lets accepted requests finish.
 const DROP_TIMEOUT: Duration = Duration::from_secs(1);
@@ -49,8 +49,8 @@ const GRACE: Duration = Duration::from_millis(250);
 /// ```
 pub struct Runtime {
     pub(crate) mailbox: Arc<Mailbox>,
-    pub(crate) dispatch: Arc<Dispatch>,
-    desk: Arc<Desk>,
+    pub(crate) transfers: Arc<Transfers>,
+    pauses: Arc<Pauses>,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
@@ -68,19 +68,19 @@ fn start_timed_out(settings: &Settings) -> Error {
 
 impl Runtime {
     pub(crate) fn start(settings: Settings, program: Program) -> Result<Self> {
-        let (limit, desk) = (deadline(settings.start_timeout), Arc::<Desk>::default());
-        // The keeper loads the program, so that a driver call that never returns cannot hold the
-        // caller. The channel holds nothing, so either the caller gets the mailbox or the keeper
+        let (limit, pauses) = (deadline(settings.start_timeout), Arc::<Pauses>::default());
+        // The launcher loads the program, so that a driver call that never returns cannot hold the
+        // caller. The channel holds nothing, so either the caller gets the mailbox or the launcher
         // learns that nobody will.
         let (loaded, ready) = bounded(0);
-        let (keeper_settings, keeper_desk) = (settings.clone(), desk.clone());
-        let keeper = spawn("keeper", move || {
-            match backend::load(&keeper_settings, &program) {
+        let (launcher_settings, launcher_pauses) = (settings.clone(), pauses.clone());
+        let launcher = spawn("launcher", move || {
+            match backend::load(&launcher_settings, &program) {
                 Ok((engine, parts)) => {
                     let launch = parts.launch;
-                    let mailbox = Arc::new(Mailbox::new(keeper_settings, parts));
+                    let mailbox = Arc::new(Mailbox::new(launcher_settings, parts));
                     if loaded.send(Ok(mailbox.clone())).is_ok() {
-                        Keeper::new(engine, mailbox, keeper_desk, launch).run();
+                        Launcher::new(engine, mailbox, launcher_pauses, launch).run();
                     } else if mailbox.context.is_some() {
                         discard(engine);
                     }
@@ -91,7 +91,7 @@ impl Runtime {
         let mailbox = match ready.recv_timeout(settings.start_timeout) {
             Ok(Ok(mailbox)) => mailbox,
             Ok(Err(error)) => {
-                _ = keeper.join();
+                _ = launcher.join();
                 return Err(error);
             }
             Err(RecvTimeoutError::Timeout) => return Err(start_timed_out(&settings)),
@@ -103,10 +103,10 @@ impl Runtime {
             }
         };
         let runtime = Self {
-            dispatch: Dispatch::new(&mailbox),
+            transfers: Transfers::new(&mailbox),
             mailbox,
-            desk,
-            threads: Mutex::new(vec![keeper]),
+            pauses,
+            threads: Mutex::new(vec![launcher]),
         };
         runtime.start_threads()?;
         runtime.await_first_lease(limit)?;
@@ -120,19 +120,19 @@ impl Runtime {
 
     fn start_threads(&self) -> Result<()> {
         let mut threads = self.threads.lock();
-        let mut start = |role, body: fn(&Dispatch)| {
-            let dispatch = self.dispatch.clone();
-            spawn(role, move || body(&dispatch)).map(|thread| threads.push(thread))
+        let mut start = |role, body: fn(&Transfers)| {
+            let transfers = self.transfers.clone();
+            spawn(role, move || body(&transfers)).map(|thread| threads.push(thread))
         };
-        start("poller", |dispatch| mailbox::poll(&dispatch.mailbox))?;
+        start("poller", |transfers| mailbox::poll(&transfers.mailbox))?;
         // The monitor makes no driver call, so it is the one that ends the two threads after it.
-        start("monitor", |dispatch| {
-            mailbox::monitor(&dispatch.mailbox, || dispatch.mind_gates());
-            dispatch.wind_up();
+        start("monitor", |transfers| {
+            mailbox::monitor(&transfers.mailbox, || transfers.expire_holds());
+            transfers.finish_all();
         })?;
-        start("courier", Dispatch::run)?;
-        if let Some(body) = self.dispatch.pools.janitor.body() {
-            threads.push(spawn("janitor", body)?);
+        start("transfer", Transfers::run)?;
+        if let Some(body) = self.transfers.pools.free_queue.body() {
+            threads.push(spawn("free", body)?);
         }
         Ok(())
     }
@@ -204,7 +204,7 @@ impl Runtime {
     /// # Errors
     /// If the kernel has not left within `timeout`, or the runtime has stopped.
     pub fn pause(&self, timeout: Duration) -> Result<Pause> {
-        Pause::begin(&self.mailbox, &self.desk, timeout)
+        Pause::begin(&self.mailbox, &self.pauses, timeout)
     }
 
     /// Refuses new requests, lets the accepted ones finish, and stops the kernel. It returns at
@@ -219,8 +219,8 @@ impl Runtime {
             return Err(Error::forked());
         }
         // The lanes stay open for as long as accepted chains may have requests to send.
-        self.dispatch.close();
-        let chains_drained = poll_until(limit, || mailbox.stopping() || self.dispatch.drained());
+        self.transfers.close();
+        let chains_drained = poll_until(limit, || mailbox.stopping() || self.transfers.drained());
         mailbox.close();
         let drained = chains_drained
             && poll_until(limit, || {
@@ -295,7 +295,7 @@ impl Runtime {
         }
     }
 
-    /// The keeper can be held up in the driver by other kernels. It then finishes by itself.
+    /// The launcher can be held up in the driver by other kernels. It then finishes by itself.
     fn join_threads(&self) {
         let threads = std::mem::take(&mut *self.threads.lock());
         await_cleanup(GRACE, || threads.iter().all(JoinHandle::is_finished));

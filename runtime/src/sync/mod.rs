@@ -120,19 +120,19 @@ impl Process {
     }
 }
 
-/// Wakes one thread. A ring is kept until that thread waits, so none is lost, and ringing a bell
+/// Wakes one thread. A ring is kept until that thread waits, so none is lost, and ringing a notification
 /// whose thread is awake takes no lock.
 #[derive(Default)]
-pub struct Bell {
-    rung: AtomicBool,
+pub struct Notify {
+    pending: AtomicBool,
     lock: Mutex<()>,
     sleeper: Condvar,
 }
 
-impl Bell {
-    pub fn ring(&self) {
-        if !self.rung.swap(true, Ordering::AcqRel) {
-            // The waiter holds the lock from its look at `rung` until it sleeps.
+impl Notify {
+    pub fn notify(&self) {
+        if !self.pending.swap(true, Ordering::AcqRel) {
+            // The waiter holds the lock from its look at `pending` until it sleeps.
             drop(self.lock.lock());
             self.sleeper.notify_one();
         }
@@ -141,13 +141,13 @@ impl Bell {
     /// Returns after a ring, or after `timeout`. It then sees all that came before the ring.
     pub fn wait(&self, timeout: Option<Duration>) {
         let mut guard = self.lock.lock();
-        if self.rung.swap(false, Ordering::AcqRel) {
+        if self.pending.swap(false, Ordering::AcqRel) {
             return;
         }
         match timeout {
             Some(timeout) => _ = self.sleeper.wait_for(&mut guard, timeout),
             None => self.sleeper.wait(&mut guard),
         }
-        self.rung.swap(false, Ordering::AcqRel);
+        self.pending.swap(false, Ordering::AcqRel);
     }
 }

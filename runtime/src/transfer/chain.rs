@@ -10,17 +10,17 @@ use warpmail_device::{Message, Operation, Payload};
 use super::moves::{self, Moves};
 use super::status::Status;
 use super::view::{Brand, Kinds, Owner, Use};
-use super::worker::{Request, Step, Steps};
-use super::{BufferTicket, Buffers, Dispatch, External, View};
-use crate::buffer::{BufferError, Lead};
+use super::worker::{ChainCall, Step, Steps};
+use super::{BufferTicket, Buffers, External, Transfers, View};
+use crate::buffer::{BufferArgs, BufferError};
 use crate::client::{Channel, Client};
 use crate::error::{Error, ErrorKind, Result};
 use crate::mailbox::Waiter;
 use crate::memory::flush_write_combining;
 
 #[derive(Default)]
-pub struct Plan {
-    /// Has a gate for each [`Step::Open`], in order. It is dropped before the steps, whose driver
+pub struct ChainPlan {
+    /// Has a stream hold for each [`Step::Open`], in order. It is dropped before the steps, whose driver
     /// calls could wait for a held stream.
     pub status: Arc<Status>,
     pub steps: Steps,
@@ -33,13 +33,13 @@ pub struct Plan {
 /// anything has run.
 #[must_use = "return the chain from the closure"]
 pub struct Chain<'c, R: ?Sized = ()> {
-    dispatch: &'c Arc<Dispatch>,
-    plan: Result<Plan>,
+    transfers: &'c Arc<Transfers>,
+    plan: Result<ChainPlan>,
     reply: PhantomData<fn(&R)>,
     chain: Brand<'c>,
 }
 
-impl Dispatch {
+impl Transfers {
     /// Has `build` describe a chain over `buffers`, and submits it.
     pub fn chain<B: Buffers, R: Payload + ?Sized>(
         self: &Arc<Self>,
@@ -48,8 +48,8 @@ impl Dispatch {
     ) -> Result<BufferTicket<B, R>, BufferError<B>> {
         let submitted = buffers.views(Owner(self.mailbox.id)).and_then(|views| {
             let empty = Chain {
-                dispatch: self,
-                plan: Ok(Plan::default()),
+                transfers: self,
+                plan: Ok(ChainPlan::default()),
                 reply: PhantomData,
                 chain: PhantomData,
             };
@@ -67,14 +67,14 @@ impl Dispatch {
 impl<'c, R: ?Sized> Chain<'c, R> {
     fn then<Next: ?Sized>(
         self,
-        add: impl FnOnce(&mut Plan, &Arc<Dispatch>) -> Result<()>,
+        add: impl FnOnce(&mut ChainPlan, &Arc<Transfers>) -> Result<()>,
     ) -> Chain<'c, Next> {
-        let dispatch = self.dispatch;
+        let transfers = self.transfers;
         let plan = self
             .plan
-            .and_then(|mut plan| add(&mut plan, dispatch).map(|()| plan));
+            .and_then(|mut plan| add(&mut plan, transfers).map(|()| plan));
         Chain {
-            dispatch,
+            transfers,
             plan,
             reply: PhantomData,
             chain: PhantomData,
@@ -132,9 +132,9 @@ impl<'c, R: ?Sized> Chain<'c, R> {
         input: &O::Input,
         views: <O::Buffers as Kinds>::Views<'c>,
     ) -> Chain<'c, O::Output> {
-        self.then(|plan, dispatch| {
+        self.then(|plan, transfers| {
             let uses = O::Buffers::uses(views)?;
-            let request = request(dispatch, &client.channel, input.bytes(), &uses)?;
+            let request = request(transfers, &client.channel, input.bytes(), &uses)?;
             plan.steps.push(Step::Call(Box::new(request)));
             Ok(())
         })
@@ -143,9 +143,9 @@ impl<'c, R: ?Sized> Chain<'c, R> {
     /// Holds the later steps until a stream has finished the work that it has now, or an event's
     /// latest record is reached.
     pub fn after<'a>(self, work: impl Into<External<'a>>) -> Self {
-        self.then(|plan, dispatch| {
+        self.then(|plan, transfers| {
             plan.steps
-                .push(Step::Await(work.into().snapshot(dispatch)?));
+                .push(Step::Await(work.into().snapshot(transfers)?));
             Ok(())
         })
     }
@@ -162,8 +162,8 @@ impl<'c, R: ?Sized> Chain<'c, R> {
     /// Dropping this crate's buffers and runtimes is safe meanwhile. If one is being freed already,
     /// this first waits for that, also for at most `limit`.
     pub fn before<'a>(self, work: impl Into<External<'a>>, limit: Duration) -> Self {
-        self.then(|plan, dispatch| {
-            work.into().hold(dispatch, &plan.status, limit)?;
+        self.then(|plan, transfers| {
+            work.into().hold(transfers, &plan.status, limit)?;
             plan.steps.push(Step::Open);
             Ok(())
         })
@@ -171,13 +171,13 @@ impl<'c, R: ?Sized> Chain<'c, R> {
 }
 
 fn request(
-    dispatch: &Dispatch,
+    transfers: &Transfers,
     channel: &Arc<Channel>,
     input: &[u8],
     uses: &[Use],
-) -> Result<Request> {
+) -> Result<ChainCall> {
     let name = channel.name;
-    if channel.mailbox.id != dispatch.mailbox.id {
+    if channel.mailbox.id != transfers.mailbox.id {
         let message = format!(
             "the client for `{name}` belongs to another runtime: use one from the chain's runtime"
         );
@@ -186,7 +186,7 @@ fn request(
     if !channel.fits(input) {
         return Err(channel.too_large(input.len()));
     }
-    let mut lead = Lead::default();
+    let mut args = BufferArgs::default();
     for (index, Use { span, rows, writes }) in uses.iter().enumerate() {
         moves::check_addressable(span, "passed to a handler")?;
         if !rows && !span.contiguous() {
@@ -201,11 +201,11 @@ fn request(
             let mut others = uses[..index].iter().chain(&uses[index + 1..]);
             others.try_for_each(|other| moves::check_apart(&other.span, span))?;
         }
-        lead.push(span.argument(*rows));
+        args.push(span.argument(*rows));
     }
-    Ok(Request {
+    Ok(ChainCall {
         channel: channel.clone(),
-        lead,
+        args,
         input: input.to_vec(),
         waiter: Waiter::default(),
     })

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Release};
 use std::time::{Duration, Instant};
 
-use super::Dispatch;
+use super::Transfers;
 use super::status::Status;
-use crate::buffer::{Block, Memory};
-use crate::driver::{Event, Handle, Stream};
+use crate::buffer::{Allocation, Memory};
+use crate::driver::{CudaEvent, Handle, Stream};
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::{Permit, TRUCE};
+use crate::memory::{FREE_LOCK, FreeGuard};
 use crate::sync::{Mutex, deadline, poll_until};
 
 const WHAT: &str = "CUDA streams or events";
@@ -53,48 +53,48 @@ impl External<'_> {
     }
 
     /// An event of our own for its work so far, which no later record or destruction changes.
-    pub(super) fn snapshot(self, dispatch: &Dispatch) -> Result<Event> {
-        let context = dispatch.pools.gpu(WHAT)?;
+    pub(super) fn snapshot(self, transfers: &Transfers) -> Result<CudaEvent> {
+        let context = transfers.pools.gpu(WHAT)?;
         let _entered = context.enter()?;
         // SAFETY: the handle is alive, and the driver lets a dropped stream finish.
         unsafe {
             if !self.is_event {
-                return Event::at_end_of(context, self.handle);
+                return CudaEvent::at_end_of(context, self.handle);
             }
             let relay = Stream::ordinary(context)?;
             context.hold_for_event(relay.handle, self.handle)?;
-            Event::at_end_of(context, relay.handle)
+            CudaEvent::at_end_of(context, relay.handle)
         }
     }
 
-    /// Holds it behind a new gate of `status`.
+    /// Holds it behind a new stream hold of `status`.
     pub(super) fn hold(
         self,
-        dispatch: &Dispatch,
+        transfers: &Transfers,
         status: &Arc<Status>,
         limit: Duration,
     ) -> Result<()> {
-        let context = dispatch.pools.gpu(WHAT)?;
+        let context = transfers.pools.gpu(WHAT)?;
         let _entered = context.enter()?;
-        let permit = await_frees(dispatch, limit)?;
-        let spare = dispatch.latches.lock().pop();
-        let latch = spare.map_or_else(|| dispatch.pools.allocate::<u32>(Memory::Mapped, 1), Ok)?;
+        let guard = await_frees(transfers, limit)?;
+        let spare = transfers.hold_words.lock().pop();
+        let word = spare.map_or_else(|| transfers.pools.allocate::<u32>(Memory::Mapped, 1), Ok)?;
         let (address, value) = (
-            latch.span.base,
-            word(&latch)
+            word.span.base,
+            atomic(&word)
                 .load(std::sync::atomic::Ordering::Relaxed)
                 .wrapping_add(1),
         );
-        let gate = Gate {
-            latch: Some(latch),
+        let hold = StreamHold {
+            word: Some(word),
             value,
-            spares: dispatch.latches.clone(),
+            spares: transfers.hold_words.clone(),
             deadline: deadline(limit),
             limit,
-            _permit: permit,
+            _guard: guard,
         };
-        // First, since from here on a free anywhere can block this thread until the gate opens.
-        dispatch.add_gate(status, gate)?;
+        // First, since from here on a free anywhere can block this thread until the stream hold opens.
+        transfers.add_hold(status, hold)?;
         // SAFETY: as in `snapshot`. The word stays mapped until its pool is freed, which waits for
         // every stream.
         unsafe {
@@ -111,13 +111,13 @@ impl External<'_> {
 }
 
 /// Waits until no runtime is in the middle of a free, which would then wait for the held stream.
-fn await_frees(dispatch: &Dispatch, limit: Duration) -> Result<Permit<'static>> {
-    let (mailbox, mut permit) = (&dispatch.mailbox, None);
+fn await_frees(transfers: &Transfers, limit: Duration) -> Result<FreeGuard<'static>> {
+    let (mailbox, mut guard) = (&transfers.mailbox, None);
     poll_until(deadline(limit), || {
-        permit = TRUCE.hold();
-        permit.is_some() || mailbox.stopping()
+        guard = FREE_LOCK.hold();
+        guard.is_some() || mailbox.stopping()
     });
-    permit.ok_or_else(|| match mailbox.stopping() {
+    guard.ok_or_else(|| match mailbox.stopping() {
         true => mailbox.closed_error(),
         false => Error::new(
             ErrorKind::Timeout,
@@ -145,28 +145,28 @@ impl<'a> From<&'a cust::event::Event> for External<'a> {
 
 /// Words of mapped memory that streams have waited on. They only ever count up, and never go back
 /// to the pool while it is in use, so a stream that looks late still gets through.
-pub type Latches = Arc<Mutex<Vec<Block>>>;
+pub type HoldWords = Arc<Mutex<Vec<Allocation>>>;
 
-fn word(latch: &Block) -> &AtomicU32 {
-    // SAFETY: the block is one aligned word of host memory, which is only accessed atomically.
-    unsafe { AtomicU32::from_ptr(latch.host()) }
+fn atomic(word: &Allocation) -> &AtomicU32 {
+    // SAFETY: the allocation is one aligned word of host memory, which is only accessed atomically.
+    unsafe { AtomicU32::from_ptr(word.host()) }
 }
 
 /// Holds a stream until it is dropped, which takes no driver call.
-pub struct Gate {
-    latch: Option<Block>,
+pub struct StreamHold {
+    word: Option<Allocation>,
     value: u32,
-    spares: Latches,
+    spares: HoldWords,
     pub deadline: Option<Instant>,
     pub limit: Duration,
-    _permit: Permit<'static>,
+    _guard: FreeGuard<'static>,
 }
 
-impl Drop for Gate {
+impl Drop for StreamHold {
     fn drop(&mut self) {
-        if let Some(latch) = self.latch.take() {
-            word(&latch).store(self.value, Release);
-            self.spares.lock().push(latch);
+        if let Some(word) = self.word.take() {
+            atomic(&word).store(self.value, Release);
+            self.spares.lock().push(word);
         }
     }
 }

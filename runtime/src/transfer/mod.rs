@@ -13,6 +13,6 @@ mod worker;
 
 pub use chain::Chain;
 pub use external::External;
-pub use queue::Dispatch;
+pub use queue::Transfers;
 pub use ticket::BufferTicket;
 pub use view::{Buffers, View};

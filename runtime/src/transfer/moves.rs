@@ -4,10 +4,10 @@ use std::ptr;
 
 use smallvec::SmallVec;
 
-use crate::buffer::{Home, Span};
+use crate::buffer::{Location, Span};
 use crate::driver::{Extent, Side, Stream};
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::Filler;
+use crate::memory::FillKernel;
 
 /// The elements of a wide fill that are written word by word, before copies take over.
 const SEED: usize = 16 * 1024;
@@ -46,10 +46,10 @@ pub fn fits(step: &Moves, next: &Move) -> bool {
 
 fn side(span: &Span) -> Side {
     let (offset, pitch) = (span.offset(), span.pitch * span.element);
-    match span.home {
-        Home::Device => Side::linear(span.base + offset, None, pitch),
-        Home::Host(host) => Side::linear(span.base + offset, Some(host + offset), pitch),
-        Home::Array => Side::array(span.base, span.x * span.element, span.y),
+    match span.location {
+        Location::Device => Side::linear(span.base + offset, None, pitch),
+        Location::Host(host) => Side::linear(span.base + offset, Some(host + offset), pitch),
+        Location::Array => Side::array(span.base, span.x * span.element, span.y),
     }
 }
 
@@ -63,12 +63,12 @@ fn extent(span: &Span) -> Extent {
 /// The elements of a contiguous span, as `height` rows with no gaps.
 fn reshaped(span: Span, width: usize, height: usize) -> Span {
     let offset = span.offset();
-    let home = match span.home {
-        Home::Host(host) => Home::Host(host + offset),
+    let location = match span.location {
+        Location::Host(host) => Location::Host(host + offset),
         other => other,
     };
     Span {
-        home,
+        location,
         base: span.base + offset,
         x: 0,
         y: 0,
@@ -108,7 +108,7 @@ pub fn check_apart(read: &Span, written: &Span) -> Result<()> {
 }
 
 pub fn check_addressable(span: &Span, what: &str) -> Result<()> {
-    if span.home != Home::Array {
+    if span.location != Location::Array {
         return Ok(());
     }
     Err(Error::new(
@@ -167,7 +167,7 @@ pub fn fill(moves: &mut Moves, to: Span, value: &[u8]) -> Result<()> {
         word[..unit].copy_from_slice(&value[offset..][..unit]);
         moves.push(Move::Set {
             to: device + offset as u64,
-            on_device: to.home == Home::Device,
+            on_device: to.location == Location::Device,
             pitch,
             extent,
             word,
@@ -226,8 +226,8 @@ impl Move {
     }
 
     /// # Safety
-    /// `filler` is the GPU's. The buffers are alive, and are left alone until this has ended.
-    pub unsafe fn queue(&self, stream: &Stream, filler: &Filler) -> Result<()> {
+    /// `fill_kernel` is the GPU's. The buffers are alive, and are left alone until this has ended.
+    pub unsafe fn queue(&self, stream: &Stream, fill_kernel: &FillKernel) -> Result<()> {
         // SAFETY: the caller's promise, and the pieces were cut from checked spans.
         unsafe {
             match *self {
@@ -240,7 +240,7 @@ impl Move {
                     unit,
                     ..
                 } => match unit {
-                    8 => filler.set(stream, to, pitch, extent, u64::from_ne_bytes(word)),
+                    8 => fill_kernel.set(stream, to, pitch, extent, u64::from_ne_bytes(word)),
                     _ => stream.set(to, pitch, extent, &word[..unit]),
                 },
             }

@@ -1,5 +1,5 @@
-//! What a chain's ticket, the courier and the monitor share. Nobody holds its lock across a driver
-//! call, so a ticket can time out, and a kill end the chain, while the courier is held up in one.
+//! What a chain's ticket, the transfer thread and the monitor share. Nobody holds its lock across a driver
+//! call, so a ticket can time out, and a kill end the chain, while the transfer thread is held up in one.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -9,9 +9,9 @@ use std::sync::atomic::{
 };
 use std::task::Waker;
 
-use super::external::Gate;
+use super::external::StreamHold;
 use crate::error::{Error, ErrorKind, Result};
-use crate::lane::Keepsake;
+use crate::lane::Retained;
 use crate::sync::{Mutex, contain, passed};
 
 /// How a chain ended.
@@ -26,74 +26,74 @@ pub struct Outcome {
 pub struct Status {
     finished: AtomicBool,
     cancelled: AtomicBool,
-    state: Mutex<State>,
+    state: Mutex<ChainState>,
 }
 
 #[derive(Default)]
-struct State {
+struct ChainState {
     /// The device may be using the buffers now.
-    exposed: bool,
+    in_use: bool,
     /// Some step has run.
     ran: bool,
     /// Why no further step may start.
-    objection: Option<Error>,
+    cancellation: Option<Error>,
     outcome: Option<Outcome>,
     waker: Option<Waker>,
-    gates: VecDeque<Gate>,
-    /// The buffers, if the ticket has let go of them. The courier keeps the whole status for as
+    holds: VecDeque<StreamHold>,
+    /// The buffers, if the ticket has let go of them. The transfer thread keeps the whole status for as
     /// long as the device may use them.
-    keepsake: Option<Keepsake>,
+    retained: Option<Retained>,
 }
 
 impl Status {
-    pub fn add_gate(&self, gate: Gate) {
-        self.state.lock().gates.push_back(gate);
+    pub fn add_hold(&self, hold: StreamHold) {
+        self.state.lock().holds.push_back(hold);
     }
 
     /// Asks leave for the device to use the buffers.
-    pub fn expose(&self) -> Result<()> {
+    pub fn begin_use(&self) -> Result<()> {
         let mut state = self.state.lock();
-        state.objection.clone().map_or(Ok(()), Err)?;
-        state.exposed = true;
+        state.cancellation.clone().map_or(Ok(()), Err)?;
+        state.in_use = true;
         Ok(())
     }
 
     /// The device has finished with a step, which `ran` or did not.
-    pub fn withdraw(&self, ran: bool) {
+    pub fn end_use(&self, ran: bool) {
         let mut state = self.state.lock();
-        state.exposed = false;
+        state.in_use = false;
         state.ran |= ran;
     }
 
     /// Lets no further step start.
     pub fn cancel(&self, why: Error) {
-        self.state.lock().objection.get_or_insert(why);
+        self.state.lock().cancellation.get_or_insert(why);
         self.cancelled.store(true, Release);
     }
 
-    pub fn objection(&self) -> Option<Error> {
+    pub fn cancellation(&self) -> Option<Error> {
         self.cancelled
             .load(Acquire)
-            .then(|| self.state.lock().objection.clone())?
+            .then(|| self.state.lock().cancellation.clone())?
     }
 
-    pub fn open_gate(&self) {
-        self.state.lock().gates.pop_front();
+    pub fn release_hold(&self) {
+        self.state.lock().holds.pop_front();
     }
 
     /// Gives up if a stream has been held past its limit. Returns whether any is still held.
-    pub fn mind_gates(&self) -> bool {
+    pub fn expire_holds(&self) -> bool {
         let mut state = self.state.lock();
-        if let Some(gate) = state.gates.iter().find(|gate| passed(gate.deadline)) {
+        if let Some(hold) = state.holds.iter().find(|hold| passed(hold.deadline)) {
             let message = format!(
                 "a stream was held for {:?}, and was let go before the chain had got that far: raise the limit, free nothing meanwhile, and hold at most four streams at once",
-                gate.limit
+                hold.limit
             );
-            state.objection = Some(Error::new(ErrorKind::Cancelled, message));
+            state.cancellation = Some(Error::new(ErrorKind::Cancelled, message));
             self.cancelled.store(true, Release);
-            state.gates.clear();
+            state.holds.clear();
         }
-        !state.gates.is_empty()
+        !state.holds.is_empty()
     }
 
     /// Gives the chain its outcome, unless it has one, and releases all that waits for it.
@@ -102,9 +102,9 @@ impl Status {
         if self.finished() {
             return;
         }
-        let (ran, released) = (state.ran || state.exposed, !state.exposed);
+        let (ran, released) = (state.ran || state.in_use, !state.in_use);
         let result = result.map_err(|error| {
-            state.objection.get_or_insert_with(|| error.clone());
+            state.cancellation.get_or_insert_with(|| error.clone());
             match error.kind() {
                 ErrorKind::Stopped if !released => Error::new(
                     ErrorKind::Stuck,
@@ -115,7 +115,7 @@ impl Status {
             .ran(ran)
         });
         state.outcome = Some(Outcome { result, released });
-        state.gates.clear();
+        state.holds.clear();
         let waker = state.waker.take();
         self.finished.store(true, Release);
         drop(state);
@@ -139,9 +139,9 @@ impl Status {
         !self.finished()
     }
 
-    pub fn keep(&self, buffers: Keepsake) {
+    pub fn keep(&self, buffers: Retained) {
         let mut state = self.state.lock();
-        state.keepsake = Some(buffers);
+        state.retained = Some(buffers);
         let waker = state.waker.take();
         drop(state);
         drop(waker);

@@ -1,4 +1,4 @@
-//! One of the courier's streams, and how it learns that the stream's moves have ended.
+//! One of the transfer thread's streams, and how it learns that the stream's moves have ended.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 use super::moves::Move;
 use crate::driver::Stream;
 use crate::error::Result;
-use crate::memory::Filler;
+use crate::memory::FillKernel;
 
-/// How long a receipt is awaited alone. After that the stream is asked too, which shows a fault.
-const TRUST: Duration = Duration::from_micros(100);
+/// How long a completion word is awaited alone. After that the stream is asked too, which shows a fault.
+const COMPLETION_WAIT: Duration = Duration::from_micros(100);
 
-pub struct Belt {
+pub struct TransferStream {
     stream: Stream,
-    filler: Arc<Filler>,
-    /// Which of the filler's receipts is this stream's.
+    fill_kernel: Arc<FillKernel>,
+    /// Which of the fill kernel's completion words is this stream's.
     index: usize,
     /// How often it has been asked for, which is the value that it gets.
     count: u32,
@@ -22,11 +22,11 @@ pub struct Belt {
     asked: Option<Instant>,
 }
 
-impl Belt {
-    pub fn new(stream: Stream, filler: Arc<Filler>, index: usize) -> Self {
+impl TransferStream {
+    pub fn new(stream: Stream, fill_kernel: Arc<FillKernel>, index: usize) -> Self {
         Self {
             stream,
-            filler,
+            fill_kernel,
             index,
             count: 0,
             asked: None,
@@ -36,18 +36,18 @@ impl Belt {
     /// Queues `moves`. After an error, the earlier ones may still be under way.
     ///
     /// # Safety
-    /// The buffers are alive, and are left alone until [`Belt::ended`] is true or reports a fault.
+    /// The buffers are alive, and are left alone until [`TransferStream::ended`] is true or reports a fault.
     pub unsafe fn queue(&mut self, moves: &[Move]) -> Result<()> {
         self.asked = None;
         for piece in moves {
             // SAFETY: the caller's promise.
-            unsafe { piece.queue(&self.stream, &self.filler) }?;
+            unsafe { piece.queue(&self.stream, &self.fill_kernel) }?;
         }
-        // Edge E10. A receipt does not show that the host can see other writes to its memory.
+        // Edge E10. A completion word does not show that the host can see other writes to its memory.
         if moves.iter().all(Move::is_device_fill) {
             self.count = self.count.wrapping_add(1);
-            self.filler
-                .ask_receipt(&self.stream, self.index, self.count)?;
+            self.fill_kernel
+                .ask_completion(&self.stream, self.index, self.count)?;
             self.asked = Some(Instant::now());
         }
         Ok(())
@@ -56,8 +56,8 @@ impl Belt {
     /// Whether the device has finished with the latest moves.
     pub fn ended(&self) -> Result<bool> {
         match self.asked {
-            Some(_) if self.filler.receipt(self.index) == self.count => Ok(true),
-            Some(asked) if asked.elapsed() < TRUST => Ok(false),
+            Some(_) if self.fill_kernel.completion(self.index) == self.count => Ok(true),
+            Some(asked) if asked.elapsed() < COMPLETION_WAIT => Ok(false),
             _ => self.stream.idle(),
         }
     }

@@ -12,7 +12,7 @@ use warpmail_device::{Message, Payload};
 
 use super::status::Status;
 use crate::buffer::{BufferError, RegisteredBuffer};
-use crate::client::{Channel, Patience, Pending, budget, spent, timed_out};
+use crate::client::{Channel, Pending, Timeout, budget, spent, timed_out};
 use crate::error::{Error, ErrorKind, Result};
 use crate::mailbox::Mailbox;
 
@@ -27,7 +27,7 @@ enum Work {
 /// How a caller asks for the outcome.
 enum Ask<'a, 'b> {
     Once,
-    Wait(Patience),
+    Wait(Timeout),
     Poll(&'a Context<'b>, bool),
 }
 
@@ -38,7 +38,7 @@ enum Ask<'a, 'b> {
 /// them. Forgetting it leaks them.
 #[must_use = "the buffers come back through the ticket"]
 pub struct BufferTicket<B: Send + 'static, R: ?Sized = ()> {
-    loan: Option<(B, Work)>,
+    held: Option<(B, Work)>,
     polled: bool,
     reply: PhantomData<fn(&R)>,
 }
@@ -55,7 +55,7 @@ impl Work {
             Self::Request(channel, pending) => {
                 let result = match ask {
                     Ask::Once => pending.try_finish::<R>(channel, out)?,
-                    Ask::Wait(mut patience) => pending.wait::<R>(channel, out, &mut patience)?,
+                    Ask::Wait(mut timeout) => pending.wait::<R>(channel, out, &mut timeout)?,
                     Ask::Poll(cx, first) => match pending.poll::<R>(channel, out, first, cx) {
                         Poll::Ready(result) => result,
                         Poll::Pending => return None,
@@ -70,10 +70,10 @@ impl Work {
             Self::Chain(status, mailbox) => {
                 match ask {
                     Ask::Once => {}
-                    Ask::Wait(mut patience) => {
+                    Ask::Wait(mut timeout) => {
                         let watch = |waker: &_| status.watch(waker);
                         while !status.finished()
-                            && patience.pass(&mailbox.settings, Instant::now(), watch)
+                            && timeout.pass(&mailbox.settings, Instant::now(), watch)
                         {
                         }
                     }
@@ -117,7 +117,7 @@ fn decode<R: Payload + ?Sized>(reply: &[u8], out: &mut R::Owned) -> Result<()> {
     Ok(())
 }
 
-/// Ends an unregistration's ticket, when the janitor drops it.
+/// Ends an unregistration's ticket, when the free thread drops it.
 struct Notice(Arc<Status>);
 
 impl Drop for Notice {
@@ -137,7 +137,7 @@ impl<B: Send + 'static, R: Payload + ?Sized> BufferTicket<B, R> {
     #[inline]
     fn new(buffers: B, work: Work) -> Self {
         Self {
-            loan: Some((buffers, work)),
+            held: Some((buffers, work)),
             polled: false,
             reply: PhantomData,
         }
@@ -157,12 +157,12 @@ impl<B: Send + 'static, R: Payload + ?Sized> BufferTicket<B, R> {
 
     #[inline(always)]
     fn settle(&mut self, ask: Ask<'_, '_>) -> Option<Returned<B, R>> {
-        let Some((_, work)) = &self.loan else {
+        let Some((_, work)) = &self.held else {
             return Some(Err(BufferError::without(spent())));
         };
         let mut out = R::blank();
         let (result, released) = work.ask::<R>(ask, &mut out)?;
-        let (buffers, work) = self.loan.take()?;
+        let (buffers, work) = self.held.take()?;
         Some(match result {
             Ok(()) => Ok((out, buffers)),
             Err(error) if released => Err(BufferError::with(error, buffers)),
@@ -178,8 +178,8 @@ impl<B: Send + 'static, R: Payload + ?Sized> BufferTicket<B, R> {
     }
 
     #[inline(always)]
-    fn wait_with(&mut self, patience: Patience) -> Returned<B, R> {
-        self.settle(Ask::Wait(patience))
+    fn wait_with(&mut self, timeout: Timeout) -> Returned<B, R> {
+        self.settle(Ask::Wait(timeout))
             .unwrap_or_else(|| Err(BufferError::without(timed_out())))
     }
 
@@ -190,7 +190,7 @@ impl<B: Send + 'static, R: Payload + ?Sized> BufferTicket<B, R> {
     /// buffers, whose contents are unspecified if [`Error::may_have_run`].
     #[inline]
     pub fn wait(mut self) -> Returned<B, R> {
-        self.wait_with(Patience::ENDLESS)
+        self.wait_with(Timeout::ENDLESS)
     }
 
     /// Waits for at most `timeout`.
@@ -199,7 +199,7 @@ impl<B: Send + 'static, R: Payload + ?Sized> BufferTicket<B, R> {
     /// As for [`BufferTicket::wait`]. When the time runs out, the ticket is still good and still
     /// has the buffers.
     pub fn wait_timeout(&mut self, timeout: Duration) -> Returned<B, R> {
-        self.wait_with(Patience::of(timeout))
+        self.wait_with(Timeout::of(timeout))
     }
 
     /// The outcome, if there is one yet.
@@ -211,7 +211,7 @@ impl<B: Send + 'static, R: Payload + ?Sized> BufferTicket<B, R> {
     /// Cancels a request, as [`Ticket::cancel`](crate::Ticket::cancel) does. A chain also starts
     /// no further step, though up to eight transfers that are under way finish.
     pub fn cancel(&self) {
-        match &self.loan {
+        match &self.held {
             Some((_, Work::Request(channel, pending))) => pending.cancel(channel),
             Some((_, Work::Chain(status, mailbox))) if !mailbox.process.forked() => {
                 status.cancel(Error::new(ErrorKind::Cancelled, "the chain was cancelled"));
@@ -236,7 +236,7 @@ impl<B: Send + 'static, R: Payload + ?Sized> Future for BufferTicket<B, R> {
 impl<B: Send + 'static, R: ?Sized> Drop for BufferTicket<B, R> {
     #[inline]
     fn drop(&mut self) {
-        if let Some((buffers, work)) = self.loan.take() {
+        if let Some((buffers, work)) = self.held.take() {
             work.abandon(buffers);
         }
     }
@@ -245,7 +245,7 @@ impl<B: Send + 'static, R: ?Sized> Drop for BufferTicket<B, R> {
 impl<B: Send + 'static, R: ?Sized> fmt::Debug for BufferTicket<B, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("BufferTicket")
-            .field("spent", &self.loan.is_none())
+            .field("spent", &self.held.is_none())
             .finish()
     }
 }

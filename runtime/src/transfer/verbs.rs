@@ -6,11 +6,11 @@ use warpmail_device::{Operation, Payload};
 
 use super::BufferTicket;
 use super::ticket::Returned;
-use crate::buffer::{Arguments, BufferError, Lead};
-use crate::client::{Client, Patience};
+use crate::buffer::{Arguments, BufferArgs, BufferError};
+use crate::client::{Client, Timeout};
 use crate::error::Result;
 
-type Submitted<B, O> = Result<BufferTicket<B, <O as Operation>::Output>, BufferError<B>>;
+type Sent<B, O> = Result<BufferTicket<B, <O as Operation>::Output>, BufferError<B>>;
 
 /// # Buffers
 /// An operation that declares buffers has these verbs. The buffers move into the request, and come
@@ -39,26 +39,24 @@ type Submitted<B, O> = Result<BufferTicket<B, <O as Operation>::Output>, BufferE
 /// ```
 #[allow(clippy::missing_errors_doc, reason = "the type's docs list them once")]
 impl<O: Operation> Client<O> {
-    /// `patience` is `None` to refuse when every slot is in use.
+    /// `timeout` is `None` to refuse when every slot is in use.
     #[inline(always)]
-    fn lend<B: Arguments<O::Buffers>>(
+    fn submit_buffers<B: Arguments<O::Buffers>>(
         &self,
         input: &O::Input,
         buffers: B,
-        patience: Option<Patience>,
-    ) -> Submitted<B, O> {
-        let (channel, mut lead) = (&self.channel, Lead::default());
-        let described = buffers.describe(channel.mailbox.id, &mut lead);
+        timeout: Option<Timeout>,
+    ) -> Sent<B, O> {
+        let (channel, mut args) = (&self.channel, BufferArgs::default());
+        let described = buffers.describe(channel.mailbox.id, &mut args);
         // SAFETY: those are the operation's input and buffers, and the ticket keeps the buffers
         // until the device has finished with them.
         let accepted = described
             .map_err(|error| channel.refuse(error))
             .and_then(|()| unsafe {
-                match patience {
-                    Some(mut patience) => {
-                        channel.submit(lead.bytes(), input.bytes(), &mut patience)
-                    }
-                    None => channel.try_submit(lead.bytes(), input.bytes()),
+                match timeout {
+                    Some(mut timeout) => channel.submit(args.bytes(), input.bytes(), &mut timeout),
+                    None => channel.try_submit(args.bytes(), input.bytes()),
                 }
             });
         match accepted {
@@ -84,8 +82,8 @@ impl<O: Operation> Client<O> {
         &self,
         input: &O::Input,
         buffers: B,
-    ) -> Submitted<B, O> {
-        self.lend(input, buffers, Some(Patience::ENDLESS))
+    ) -> Sent<B, O> {
+        self.submit_buffers(input, buffers, Some(Timeout::ENDLESS))
     }
 
     /// Like [`Client::try_submit`], with buffers.
@@ -93,8 +91,8 @@ impl<O: Operation> Client<O> {
         &self,
         input: &O::Input,
         buffers: B,
-    ) -> Submitted<B, O> {
-        self.lend(input, buffers, None)
+    ) -> Sent<B, O> {
+        self.submit_buffers(input, buffers, None)
     }
 
     /// Like [`Client::submit_timeout`], with buffers.
@@ -103,7 +101,7 @@ impl<O: Operation> Client<O> {
         input: &O::Input,
         buffers: B,
         timeout: Duration,
-    ) -> Submitted<B, O> {
-        self.lend(input, buffers, Some(Patience::of(timeout)))
+    ) -> Sent<B, O> {
+        self.submit_buffers(input, buffers, Some(Timeout::of(timeout)))
     }
 }

@@ -22,7 +22,7 @@ def graph_capture() -> None:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         partial = source + 1
-        # The keeper queues several leases meanwhile.
+        # The launcher queues several leases meanwhile.
         time.sleep(0.1)
         result = partial * 2
     source.fill_(4)

@@ -12,8 +12,8 @@ use crate::{count, millis, start, try_start};
 
 const UNKNOWN: u32 = 999;
 const OUT_OF_MEMORY: u32 = 2;
-/// Enough for the keeper to queue a successor and to look at the stream a few times.
-const KEEPER_CALLS: i64 = 30;
+/// Enough for the launcher to queue a successor and to look at the stream a few times.
+const LAUNCHER_CALLS: i64 = 30;
 /// Calls that only put a thread back as it was, so that their failure harms nothing.
 const RESTORING: [&str; 2] = ["cuCtxPopCurrent_v2", "cuThreadExchangeStreamCaptureMode"];
 
@@ -177,13 +177,13 @@ fn live(over: impl Fn() -> bool) -> Result<(), Error> {
     runtime.shutdown(LONG)
 }
 
-/// The calls of start-up, and the first few of the keeper.
+/// The calls of start-up, and the first few of the launcher.
 fn calls_to_fail(mock: &Mock) -> i64 {
     let runtime = start(Runtime::builder().reserve_sms(true));
     let calls = mock.get("calls");
     drop(runtime);
     mock.holds_nothing();
-    calls + KEEPER_CALLS
+    calls + LAUNCHER_CALLS
 }
 
 #[test]
@@ -192,7 +192,7 @@ fn each_driver_call_fails_in_turn_with_a_clear_error_and_no_leak() {
         let (threads, mut reported) = (count("task"), BTreeSet::new());
         for skip in 0..calls_to_fail(mock) {
             let failing = mock.fail(skip, 1, UNKNOWN);
-            let outcome = live(|| mock.get("calls") > failing + KEEPER_CALLS);
+            let outcome = live(|| mock.get("calls") > failing + LAUNCHER_CALLS);
             let function = mock.failed_function();
             match outcome {
                 Ok(()) => assert!(RESTORING.contains(&function), "{function} failed unnoticed"),
@@ -222,9 +222,9 @@ fn each_driver_call_fails_in_turn_with_a_clear_error_and_no_leak() {
 #[test]
 fn a_driver_that_fails_for_good_from_any_call_on_hangs_nothing() {
     with_mock(&[], |mock| {
-        // Once a lease has been launched, each failure costs the keeper's wait for its end.
+        // Once a lease has been launched, each failure costs the launcher's wait for its end.
         let calls = calls_to_fail(mock);
-        for skip in (0..calls).filter(|skip| skip % 4 == 0 || *skip < calls - 2 * KEEPER_CALLS) {
+        for skip in (0..calls).filter(|skip| skip % 4 == 0 || *skip < calls - 2 * LAUNCHER_CALLS) {
             mock.fail(skip, i64::MAX, UNKNOWN);
             let error = live(|| false).unwrap_err();
             assert!(error.to_string().contains("(999)"), "{error}");
@@ -257,7 +257,7 @@ fn a_start_that_the_driver_holds_up_times_out_and_leaks_nothing() {
         let builder = Runtime::builder().start_timeout(millis(50));
         refused(builder, ErrorKind::Timeout, &["`start_timeout`"]);
         mock.set("held", 0);
-        eventually("the keeper has ended", || count("task") == threads);
+        eventually("the launcher has ended", || count("task") == threads);
         mock.holds_nothing();
     });
 }

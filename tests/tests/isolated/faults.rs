@@ -160,7 +160,7 @@ fn shutdown_reports_a_stuck_handler_within_its_bound() {
             (ErrorKind::Stuck, true)
         );
         drop((runtime, spin));
-        eventually("the keeper cleans up after the handler", || {
+        eventually("the launcher cleans up after the handler", || {
             count("task") <= threads
         });
     });

@@ -1,4 +1,4 @@
-//! A keeper that cannot launch, because another thread's call has the driver.
+//! A launcher that cannot launch, because another thread's call has the driver.
 
 use std::thread;
 use std::time::Duration;
@@ -58,7 +58,7 @@ fn impatient() -> Runtime {
 }
 
 #[test]
-fn a_held_up_keeper_is_reported_and_loses_nothing() {
+fn a_held_up_launcher_is_reported_and_loses_nothing() {
     with_mock(&[], |mock| {
         a_stall_is_reported_and_loses_nothing(&start(Runtime::builder().park_after(None)), || {
             mock.set("held", 1);
@@ -161,7 +161,7 @@ fn kill_while_stalled(runtime: &Runtime) {
 }
 
 #[test]
-fn kill_does_not_wait_for_a_held_up_keeper() {
+fn kill_does_not_wait_for_a_held_up_launcher() {
     with_mock(&[], |mock| {
         let runtime = start(Runtime::builder().park_after(None));
         mock.set("held", 1);

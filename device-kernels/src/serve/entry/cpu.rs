@@ -1,4 +1,4 @@
-//! The serve loop on a host thread, which takes the scouts', the watcher's and the crew's turns.
+//! The serve loop on a host thread, which takes the scouts', the control warp's and the workers' turns.
 
 use core::cell::RefCell;
 use core::panic::AssertUnwindSafe;
@@ -12,15 +12,15 @@ use std::vec;
 use crate::abi::{Init, Run, outcome, status};
 use crate::platform::{CURRENT, now_ns, relax};
 use crate::serve::execute::services;
-use crate::serve::execute::workers::Crew;
-use crate::serve::lease::block::{Desk, Var};
+use crate::serve::execute::workers::Worker;
+use crate::serve::lease::block::{BlockState, Var};
 use crate::serve::lease::hand_over as lease;
-use crate::serve::poll::control::{Watcher, refresh};
-use crate::serve::poll::scout::{Scout, Turn};
+use crate::serve::poll::control::{ControlWarp, refresh};
+use crate::serve::poll::scout::{PollResult, Scout};
 use crate::wire::{COPY_CELLS, Launch, NARROW_CELLS, Words};
 
 /// How long an idle block yields before it starts to sleep.
-const EAGER_NS: u64 = 200_000;
+const YIELD_NS: u64 = 200_000;
 const NAP: Duration = Duration::from_micros(50);
 
 /// A program compiled for the host.
@@ -58,7 +58,7 @@ fn install_panic_hook() {
 struct Current;
 
 impl Current {
-    fn enter(block: &Block) -> Self {
+    fn enter(block: &HostBlock) -> Self {
         CURRENT.set(block);
         Self
     }
@@ -71,17 +71,17 @@ impl Drop for Current {
 }
 
 /// Stands in for one lane's thread block. The grid's lane also does its followers' work.
-pub struct Block {
-    desk: Box<Desk>,
+pub struct HostBlock {
+    block: Box<BlockState>,
     scratch: Box<[Var<Words>]>,
     native: Native,
     lane: u32,
 }
 
-// SAFETY: the desk's pointers lead to memory that every thread may use.
-unsafe impl Send for Block {}
+// SAFETY: the block state's pointers lead to memory that every thread may use.
+unsafe impl Send for HostBlock {}
 
-impl Block {
+impl HostBlock {
     /// The block of `lane`, with its state initialised; `None` if the initialiser panicked.
     ///
     /// # Safety
@@ -94,8 +94,8 @@ impl Block {
         std::panic::catch_unwind(|| unsafe { (native.init)(lease::prepare(launch, lane)) }).ok()?;
         let scratch = vec![Words::default(); launch.sizes.scratch as usize / 16 + 1];
         Some(Self {
-            // SAFETY: any bytes are a valid desk.
-            desk: unsafe { Box::new_zeroed().assume_init() },
+            // SAFETY: any bytes are a valid block state.
+            block: unsafe { Box::new_zeroed().assume_init() },
             scratch: scratch.into_iter().map(Var::new).collect(),
             native,
             lane,
@@ -105,51 +105,53 @@ impl Block {
     /// Serves one lease.
     ///
     /// # Safety
-    /// `launch` is the one given to [`Block::prepare`] but for its lease, its memory is still
+    /// `launch` is the one given to [`HostBlock::prepare`] but for its lease, its memory is still
     /// live, and every block has left the lease before.
     pub unsafe fn serve(&mut self, launch: &Launch) {
-        let desk = self.desk();
+        let block = self.block();
         // SAFETY: the caller's promise.
-        unsafe { lease::furnish(desk, launch, self.lane) };
+        unsafe { lease::set_up(block, launch, self.lane) };
         let _current = Current::enter(self);
-        lease::arrive(desk);
-        desk.claim.release(0);
-        let (crew, mut watcher, mut copy, mut idle_since) =
-            (Crew::new(desk), Watcher::NEW, 0, None);
+        lease::arrive(block);
+        block.claim.release(0);
+        let (worker, mut control, mut copy, mut idle_since) =
+            (Worker::new(block), ControlWarp::NEW, 0, None);
         loop {
-            let (mut turn, cursor) = (Turn::Nothing, desk.claim.cursor());
+            let (mut turn, cursor) = (PollResult::Nothing, block.claim.cursor());
             if launch.copies > 0 {
                 copy = (copy + 1) % launch.copies as usize;
-                // The watcher's turn may be long past, so its orders are read again first.
-                refresh(desk);
-                turn = match (Scout::new(desk, copy), desk.width.load(Relaxed)) {
+                // The control warp's turn may be long past, so its orders are read again first.
+                refresh(block);
+                turn = match (Scout::new(block, copy), block.width.load(Relaxed)) {
                     (scout, width) if width as usize <= NARROW_CELLS => {
-                        scout.look::<1>(desk, width)
+                        scout.look::<1>(block, width)
                     }
-                    (scout, width) => scout.look::<{ COPY_CELLS.div_ceil(32) }>(desk, width),
+                    (scout, width) => scout.look::<{ COPY_CELLS.div_ceil(32) }>(block, width),
                 };
             }
-            if turn == Turn::Nothing {
-                turn = watcher.turn(desk);
+            if turn == PollResult::Nothing {
+                turn = control.turn(block);
             }
             match turn {
-                Turn::Posted | Turn::Left if !crew.work(desk) => return lease::depart(desk),
-                Turn::Nothing
+                PollResult::Posted | PollResult::Left if !worker.work(block) => {
+                    return lease::depart(block);
+                }
+                PollResult::Nothing
                     if now_ns().saturating_sub(*idle_since.get_or_insert_with(now_ns))
-                        < EAGER_NS =>
+                        < YIELD_NS =>
                 {
                     relax()
                 }
-                Turn::Nothing => std::thread::sleep(NAP),
+                PollResult::Nothing => std::thread::sleep(NAP),
                 // The rest of the request is yet to be written, perhaps by a thread without a core.
-                _ if desk.claim.cursor() == cursor => relax(),
+                _ if block.claim.cursor() == cursor => relax(),
                 _ => idle_since = None,
             }
         }
     }
 
-    pub(crate) fn desk(&self) -> &Desk {
-        &self.desk
+    pub(crate) fn block(&self) -> &BlockState {
+        &self.block
     }
 
     pub(crate) fn scratch(&self) -> *mut u8 {
@@ -159,13 +161,13 @@ impl Block {
     /// Runs a handler, and reports its panic as the GPU would.
     pub(crate) unsafe fn run(
         &self,
-        block: bool,
+        whole_block: bool,
         op: u32,
         input: *const u8,
         len: u32,
         output: *mut u8,
     ) -> u64 {
-        let run = if block {
+        let run = if whole_block {
             self.native.run_block
         } else {
             self.native.run_thread
@@ -175,7 +177,7 @@ impl Block {
             .unwrap_or_else(|_| {
                 let (file, line) = PANIC_SITE.take();
                 // SAFETY: the text is that long.
-                unsafe { services::panic(self.desk(), file.as_ptr(), file.len() as u32, line) };
+                unsafe { services::panic(self.block(), file.as_ptr(), file.len() as u32, line) };
                 outcome(status::PANICKED, line)
             })
     }

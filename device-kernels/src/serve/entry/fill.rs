@@ -2,7 +2,7 @@
 //! it is loaded before the first lease.
 
 use crate::abi::BLOCK_THREADS;
-use crate::platform::{self, crew};
+use crate::platform::{self, workers};
 use crate::wire::FILL_WORDS;
 
 /// Sets `rows` rows of `words` words each. The `blocks` take pieces of a row in turn.
@@ -16,10 +16,10 @@ unsafe extern "ptx-kernel" fn warpmail_fill(
     blocks: usize,
 ) {
     let pieces = words.div_ceil(FILL_WORDS).max(1);
-    let mut piece = platform::block() as usize;
+    let mut piece = platform::block_index() as usize;
     while piece < pieces * rows {
         let row = to.wrapping_byte_add(piece / pieces * pitch);
-        let first = piece % pieces * FILL_WORDS + crew::thread();
+        let first = piece % pieces * FILL_WORDS + workers::thread();
         for step in 0..FILL_WORDS / BLOCK_THREADS {
             let at = first + step * BLOCK_THREADS;
             if at < words {

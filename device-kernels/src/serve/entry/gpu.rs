@@ -1,20 +1,20 @@
-//! The kernels. A block of the serve loop is 256 by 2 threads: the crew, and eight polling warps.
+//! The kernels. A block of the serve loop is 256 by 2 threads: the workers, and eight polling warps.
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::platform::{self, crew, cycles, warp};
+use crate::platform::{self, cycles, warp, workers};
 use crate::serve::execute::services;
 use crate::serve::execute::workers as work;
 use crate::serve::grid::blocks as grid;
-use crate::serve::lease::block::Desk;
+use crate::serve::lease::block::BlockState;
 use crate::serve::lease::hand_over as lease;
-use crate::serve::poll::control::Watcher;
-use crate::serve::poll::scout::{Scout, Turn};
+use crate::serve::poll::control::ControlWarp;
+use crate::serve::poll::scout::{PollResult, Scout};
 use crate::wire::{COPY_CELLS, Launch, NARROW_CELLS, OVERFLOW_LINE, WIDE_COPIES};
 
-/// Taken for a read of host memory until the watcher has timed some.
+/// Taken for a read of host memory until the control warp has timed some.
 const FIRST_READ_CYCLES: u32 = 2400;
-/// Turns of the watcher that go into one measurement.
+/// Turns of the control warp that go into one measurement.
 const SAMPLES: u32 = 256;
 
 unsafe extern "C" {
@@ -27,7 +27,7 @@ unsafe extern "C" {
 unsafe extern "ptx-kernel" fn warpmail_describe(out: *mut u8, capacity: u32) {
     // SAFETY: the host passes `capacity` bytes, at least 16.
     unsafe {
-        (*platform::desk().plan.ptr()).launch.lanes = 0;
+        (*platform::block().info.ptr()).launch.lanes = 0;
         out.cast::<u32>()
             .write(warpmail_v1_describe(out.add(16), capacity - 16))
     };
@@ -38,9 +38,9 @@ unsafe extern "ptx-kernel" fn warpmail_describe(out: *mut u8, capacity: u32) {
 unsafe extern "ptx-kernel" fn warpmail_prepare(launch: Launch, done: *mut u32) {
     // SAFETY: the host passes live, zeroed memory and a word for each block.
     unsafe {
-        (*platform::desk().plan.ptr()).launch.lanes = 0;
-        warpmail_v1_init(lease::prepare(&launch, platform::block()));
-        done.add(platform::block() as usize).write(1);
+        (*platform::block().info.ptr()).launch.lanes = 0;
+        warpmail_v1_init(lease::prepare(&launch, platform::block_index()));
+        done.add(platform::block_index() as usize).write(1);
     }
 }
 
@@ -49,7 +49,7 @@ unsafe extern "ptx-kernel" fn warpmail_prepare(launch: Launch, done: *mut u32) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn warpmail_overflow() {
     // SAFETY: only a program's code has guards, and the empty name needs no bytes.
-    unsafe { services::panic(platform::desk(), core::ptr::dangling(), 0, OVERFLOW_LINE) };
+    unsafe { services::panic(platform::block(), core::ptr::dangling(), 0, OVERFLOW_LINE) };
     platform::exit()
 }
 
@@ -57,54 +57,54 @@ unsafe extern "C" fn warpmail_overflow() {
 #[unsafe(no_mangle)]
 unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
     // SAFETY: this is a kernel of the serve loop, and the host keeps its memory until it has left.
-    let desk = unsafe { platform::desk() };
+    let block = unsafe { platform::block() };
     if launch.lanes == 0 {
-        take_every_register(launch.boards);
+        take_every_register(launch.pages);
     }
-    let follower = platform::has_grid() && platform::block() >= launch.lanes;
+    let follower = platform::has_grid() && platform::block_index() >= launch.lanes;
     platform::await_predecessor();
     if follower {
         platform::invite_successor();
     }
-    if !platform::polls() && crew::first() {
+    if !platform::polls() && workers::first() {
         // SAFETY: as above; the other threads wait at the barrier.
-        unsafe { lease::furnish(desk, &launch, platform::block()) };
+        unsafe { lease::set_up(block, &launch, platform::block_index()) };
         if !follower {
-            lease::arrive(desk);
-            set_rate(desk, desk.home().read_cycles.load(Relaxed));
+            lease::arrive(block);
+            set_rate(block, block.saved().read_cycles.load(Relaxed));
         }
     }
     // SAFETY: every thread of the block gets here.
     unsafe { core::arch::asm!("barrier.sync 12;") };
     // A shuffled value tells the compiler that whole warps take each branch.
-    let role = warp::uniform(u32::from(platform::polls()) * (1 + crew::thread() as u32 / 32));
+    let role = warp::uniform(u32::from(platform::polls()) * (1 + workers::thread() as u32 / 32));
     if role > 0 {
         match role {
             _ if follower => {}
-            1 => watch(desk),
-            _ if role - 2 < launch.copies => poll(desk, role as usize - 2, launch.copies),
+            1 => watch(block),
+            _ if role - 2 < launch.copies => poll(block, role as usize - 2, launch.copies),
             _ => {}
         }
         return;
     }
-    let ready = !desk.in_grid() || grid::muster(desk);
+    let ready = !block.in_grid() || grid::start(block);
     if follower && !ready {
         grid::leave_as_follower();
     }
     if !ready {
-        work::quit(desk, 0);
-    } else if crew::first() {
-        desk.claim.release(0);
+        work::quit(block, 0);
+    } else if workers::first() {
+        block.claim.release(0);
     }
-    let crew = work::Crew::new(desk);
+    let worker = work::Worker::new(block);
     loop {
         if follower {
-            grid::await_job(desk);
+            grid::await_job(block);
         } else {
-            crew::await_job();
+            workers::await_job();
         }
-        if !crew.work(desk) {
-            finish(desk);
+        if !worker.work(block) {
+            finish(block);
         }
     }
 }
@@ -133,62 +133,62 @@ fn take_every_register(address: u64) -> ! {
 }
 
 #[inline(always)]
-fn finish(desk: &Desk) -> ! {
-    if desk.in_grid() {
-        grid::dismiss(desk);
+fn finish(block: &BlockState) -> ! {
+    if block.in_grid() {
+        grid::leave(block);
     }
-    if crew::first() {
-        lease::depart(desk);
+    if workers::first() {
+        lease::depart(block);
     }
     platform::exit()
 }
 
-/// The rest of the lease for a crew thread that cannot return to the serve loop.
+/// The rest of the lease for a worker that cannot return to the serve loop.
 #[inline(never)]
-pub fn abandon() -> ! {
-    // SAFETY: only the crew calls this.
-    let desk = unsafe { platform::desk() };
-    work::wind_down();
-    crew::await_job();
-    finish(desk)
+pub fn exit_after_panic() -> ! {
+    // SAFETY: only the workers call this.
+    let block = unsafe { platform::block() };
+    work::reply_to_panic();
+    workers::await_job();
+    finish(block)
 }
 
-/// Whether this is a kernel of start-up, where no crew exists.
+/// Whether this is a kernel of start-up, where there are no workers.
 #[inline(always)]
-pub fn preparing(desk: &Desk) -> bool {
-    desk.plan().launch.lanes == 0
+pub fn preparing(block: &BlockState) -> bool {
+    block.info().launch.lanes == 0
 }
 
 /// Scouts take turns once in each period, which must outlast a read or they miss every other turn.
 #[inline(always)]
-fn set_rate(desk: &Desk, read_cycles: u32) {
+fn set_rate(block: &BlockState, read_cycles: u32) {
     let read = if read_cycles == 0 {
         FIRST_READ_CYCLES
     } else {
         read_cycles
     };
     let period = read + read / 8;
-    desk.rate.store(u32::MAX / period.max(1), Relaxed);
+    block.rate.store(u32::MAX / period.max(1), Relaxed);
 }
 
 #[inline(always)]
-fn watch(desk: &Desk) {
-    let (mut watcher, mut turns, mut fastest) = (Watcher::NEW, 0_u32, u32::MAX);
+fn watch(block: &BlockState) {
+    let (mut control, mut turns, mut fastest) = (ControlWarp::NEW, 0_u32, u32::MAX);
     loop {
         let start = cycles();
-        if watcher.turn(desk) == Turn::Left {
+        if control.turn(block) == PollResult::Left {
             return;
         }
         // The fastest turn is the link's own time, whatever else was using it meanwhile.
         fastest = fastest.min(cycles().wrapping_sub(start));
         turns += 1;
         if turns % SAMPLES == 0 {
-            if crew::first() {
+            if workers::first() {
                 // A new rate shifts every scout's turn, so small changes are ignored.
-                let known = &desk.home().read_cycles;
+                let known = &block.saved().read_cycles;
                 if known.load(Relaxed).abs_diff(fastest) > fastest / 16 {
                     known.store(fastest, Relaxed);
-                    set_rate(desk, fastest);
+                    set_rate(block, fastest);
                 }
             }
             fastest = u32::MAX;
@@ -197,21 +197,21 @@ fn watch(desk: &Desk) {
 }
 
 #[inline(always)]
-fn poll(desk: &Desk, index: usize, copies: u32) {
-    let scout = Scout::new(desk, index);
+fn poll(block: &BlockState, index: usize, copies: u32) {
+    let scout = Scout::new(block, index);
     let share = |scouts: u32| u32::MAX / scouts * index as u32;
     let (narrow_share, wide_share) = (share(copies), share(copies.min(WIDE_COPIES as u32)));
-    while warp::uniform(desk.leaving.load(Relaxed)) == 0 {
+    while warp::uniform(block.leaving.load(Relaxed)) == 0 {
         let (width, rate) = (
-            warp::uniform(desk.width.load(Relaxed)),
-            warp::uniform(desk.rate.load(Relaxed)),
+            warp::uniform(block.width.load(Relaxed)),
+            warp::uniform(block.rate.load(Relaxed)),
         );
         if width as usize <= NARROW_CELLS {
             await_turn(rate, narrow_share);
-            scout.look::<1>(desk, width);
+            scout.look::<1>(block, width);
         } else if index < WIDE_COPIES {
             await_turn(rate - rate / 16, wide_share);
-            scout.look::<{ COPY_CELLS / 32 }>(desk, width);
+            scout.look::<{ COPY_CELLS / 32 }>(block, width);
         } else {
             platform::relax();
         }

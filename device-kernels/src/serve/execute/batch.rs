@@ -1,17 +1,17 @@
-//! Serving a backlog: the crew reads many heads at once and gives each small request a thread.
+//! Serving a backlog: the workers read many heads at once and give each small request a thread.
 
 use core::hint::cold_path;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::{outcome, status};
-use crate::platform::{self, crew, pipeline, spread};
+use crate::platform::{self, pipeline, spread, workers};
 use crate::serve::execute::services::{refusal, sync_finds_panic};
 use crate::serve::execute::staging::{put_cell, reply_for, stage};
-use crate::serve::lease::block::{Desk, Job, WINDOW};
+use crate::serve::lease::block::{BlockState, Job, WINDOW};
 use crate::serve::poll::control as watch;
 use crate::wire::{
-    BATCH_BYTES, CELL_BYTES, HEAD_BYTES, HEAD_CELLS, Reply, Request, SEQ_MASK, Words, acquire,
-    head_tag, release, tail_tag,
+    BATCH_BYTES, CELL_BYTES, HEAD_BYTES, HEAD_CELLS, ReplyHead, RequestHead, SEQ_MASK, Words,
+    acquire, head_tag, release, tail_tag,
 };
 
 /// Tagged cells that a batched message can have after its head.
@@ -21,17 +21,17 @@ const BODY_CELLS: usize = (BATCH_BYTES / 16).next_power_of_two();
 /// Heads to read beyond twice the number that the last read found.
 const SLACK: u32 = 32;
 
-/// What the crew does next.
+/// What the workers do next.
 pub enum Next {
     /// This request cannot be batched. Its head is staged.
     Single(Job),
-    /// The ring is empty, or the watcher wants the lane.
+    /// The ring is empty, or the control warp wants the lane.
     Done,
     /// A handler of a batch panicked.
     Panicked,
 }
 
-/// The heads that the crew has read, of which `at..ready` are whole and yet to run.
+/// The heads that the workers have read, of which `at..ready` are whole and yet to run.
 pub struct Window {
     /// The request in entry `at`, or a value that no request has if the window is closed.
     seq: u32,
@@ -57,65 +57,65 @@ impl Window {
     }
 
     #[inline(always)]
-    pub fn served(&mut self, desk: &Desk, count: u32) {
+    pub fn served(&mut self, block: &BlockState, count: u32) {
         self.seq = (self.seq + count) & SEQ_MASK;
         self.at += count;
-        if crew::first() {
-            desk.claim.advance(count);
+        if workers::first() {
+            block.claim.advance(count);
         }
     }
 
     /// Serves batches until something else is needed.
     #[inline(always)]
-    pub fn next(&mut self, desk: &Desk) -> Next {
+    pub fn next(&mut self, block: &BlockState) -> Next {
         loop {
             // The host copies requests again once the backlog is gone, and scouts are quicker.
             if self.at == self.ready
                 && self.at > 0
-                && !desk
+                && !block
                     .entry_request(self.at as usize - 1)
-                    .has(Request::BACKLOG)
+                    .has(RequestHead::BACKLOG)
             {
                 return Next::Done;
             }
-            watch::refresh(desk);
-            desk.first_missing.store(u32::MAX, Relaxed);
-            desk.first_alone.store(u32::MAX, Relaxed);
+            watch::refresh(block);
+            block.first_missing.store(u32::MAX, Relaxed);
+            block.first_alone.store(u32::MAX, Relaxed);
             // Also the barrier between the last reply's reads of staging and the next writes. A job
             // always reads once, or a lane that keeps being wanted in vain would serve nothing.
-            if crew::any(self.ready > 0 && desk.claim.wanted()) {
+            if workers::any(self.ready > 0 && block.claim.wanted()) {
                 return Next::Done;
             }
             let short = if self.at == self.ready {
-                self.read(desk)
+                self.read(block)
             } else {
-                self.reread(desk)
+                self.reread(block)
             };
-            let end = desk.first_alone.load(Relaxed).min(self.ready);
+            let end = block.first_alone.load(Relaxed).min(self.ready);
             if self.ready == 0 {
                 return Next::Done;
             }
             if end == self.at {
-                return Next::Single(self.single(desk));
+                return Next::Single(self.single(block));
             }
             let job = Job::batch(self.seq, self.at, end - self.at);
-            if !short && !fetch(desk, job) {
+            if !short && !fetch(block, job) {
                 return Next::Done;
             }
-            run(desk, job);
-            if sync_finds_panic(desk) {
+            run(block, job);
+            if sync_finds_panic(block) {
                 cold_path();
                 return Next::Panicked;
             }
-            publish(desk, job);
-            self.served(desk, end - self.at);
+            publish(block, job);
+            self.served(block, end - self.at);
         }
     }
 
     /// Reads the heads from the cursor on, and tells whether they hold their whole requests.
     #[inline(always)]
-    fn read(&mut self, desk: &Desk) -> bool {
-        let (ring, seq) = (&desk.plan().requests, self.seq);
+    fn read(&mut self, block: &BlockState) -> bool {
+        let (ring, seq) = (&block.info().requests, self.seq);
         let heads = (2 * self.ready + SLACK)
             .min(WINDOW as u32)
             .min(ring.geometry.slots() as u32);
@@ -129,8 +129,8 @@ impl Window {
                 let (entry, index) = (index / HEAD_CELLS % WINDOW, index % HEAD_CELLS);
                 // SAFETY: each cell of each entry belongs to one thread.
                 unsafe {
-                    stage(desk.entry_input(entry), index, cell);
-                    desk.tags[entry]
+                    stage(block.entry_input(entry), index, cell);
+                    block.tags[entry]
                         .ptr()
                         .cast::<u32>()
                         .add(index)
@@ -138,37 +138,39 @@ impl Window {
                 }
                 // The first quarter of a header is its length, and the second its flags.
                 if (cell.tag() ^ head_tag(seq + entry as u32)) & 0xffff != 0 {
-                    desk.first_missing.fetch_min(entry as u32, Relaxed); // E1
-                } else if index == 1 && cell.tag() & Request::BATCH == 0 {
-                    desk.first_alone.fetch_min(entry as u32, Relaxed);
+                    block.first_missing.fetch_min(entry as u32, Relaxed); // E1
+                } else if index == 1 && cell.tag() & RequestHead::BATCH == 0 {
+                    block.first_alone.fetch_min(entry as u32, Relaxed);
                 } else {
                     long |= index == 0 && cell.tag() >> 16 > HEAD_BYTES as u32;
                 }
             },
         );
-        let long = crew::any(long);
-        (self.at, self.ready) = (0, desk.first_missing.load(Relaxed).min(heads));
+        let long = workers::any(long);
+        (self.at, self.ready) = (0, block.first_missing.load(Relaxed).min(heads));
         !long
     }
 
     /// Like `read`, for the heads that are left after a request that ran alone.
     #[inline(always)]
-    fn reread(&self, desk: &Desk) -> bool {
+    fn reread(&self, block: &BlockState) -> bool {
         let mut long = false;
         spread((self.ready - self.at) as usize, |offset| {
-            let request = desk.entry_request(self.at as usize + offset);
-            if !request.has(Request::BATCH) {
-                desk.first_alone.fetch_min(self.at + offset as u32, Relaxed);
+            let request = block.entry_request(self.at as usize + offset);
+            if !request.has(RequestHead::BATCH) {
+                block
+                    .first_alone
+                    .fetch_min(self.at + offset as u32, Relaxed);
             }
             long |= !request.0.within(HEAD_BYTES as u32);
         });
-        !crew::any(long)
+        !workers::any(long)
     }
 
     #[inline(always)]
-    fn single(&self, desk: &Desk) -> Job {
-        let request = desk.entry_request(self.at as usize);
-        if request.has(Request::FENCED | Request::READS) {
+    fn single(&self, block: &BlockState) -> Job {
+        let request = block.entry_request(self.at as usize);
+        if request.has(RequestHead::FENCED | RequestHead::READS) {
             acquire(); // E3, E4
         }
         let flags = Job::SUSPECT
@@ -183,32 +185,32 @@ impl Window {
             flags,
         };
         let (from, to) = (
-            desk.entry_input(self.at as usize).cast::<Words>(),
-            desk.input.ptr().cast::<Words>(),
+            block.entry_input(self.at as usize).cast::<Words>(),
+            block.input.ptr().cast::<Words>(),
         );
         // SAFETY: both areas hold a head, and each index belongs to one thread.
         spread(HEAD_BYTES / 16, |at| unsafe {
             to.add(at).write(*from.add(at))
         });
-        desk.job.set(job);
-        crew::sync();
+        block.job.set(job);
+        workers::sync();
         job
     }
 }
 
 /// Stages what the batch's heads do not hold, and tells whether every request is now whole.
 #[inline(always)]
-fn fetch(desk: &Desk, job: Job) -> bool {
-    let ((first, count), ring) = (job.entries(), &desk.plan().requests);
+fn fetch(block: &BlockState, job: Job) -> bool {
+    let ((first, count), ring) = (job.entries(), &block.info().requests);
     let fenced = ring.geometry.fenced(0);
     if fenced {
         acquire(); // E3
-        crew::sync();
+        workers::sync();
     }
     // Cell `index` of the batch, if its request is long enough to have one.
     let place = |index: usize| {
         let (offset, cell) = (index / BODY_CELLS, index % BODY_CELLS);
-        let request = desk.entry_request(first + offset);
+        let request = block.entry_request(first + offset);
         let start = if fenced {
             cell * 16
         } else {
@@ -234,7 +236,7 @@ fn fetch(desk: &Desk, job: Job) -> bool {
             let Some((offset, _, cell)) = place(index) else {
                 return;
             };
-            let to = desk.entry_input(first + offset);
+            let to = block.entry_input(first + offset);
             missing |= !fenced && value.tag() != tail_tag(job.seq + offset as u32); // E1
             // SAFETY: the host batches no request longer than an entry.
             unsafe {
@@ -246,48 +248,48 @@ fn fetch(desk: &Desk, job: Job) -> bool {
             }
         },
     );
-    !crew::any(missing)
+    !workers::any(missing)
 }
 
 /// Gives each request of the batch one thread.
 #[inline(always)]
-fn run(desk: &Desk, job: Job) {
+fn run(block: &BlockState, job: Job) {
     let (first, count) = job.entries();
     // Every thread writes the same value, so its handler's services see it without a barrier.
-    desk.job.set(job);
+    block.job.set(job);
     spread(count, |offset| {
         let entry = (first + offset) % WINDOW;
-        let request = desk.entry_request(entry);
-        if crew::THREADS == 1 {
-            watch::refresh(desk);
-            desk.entry.set(offset as u32);
+        let request = block.entry_request(entry);
+        if workers::THREADS == 1 {
+            watch::refresh(block);
+            block.entry.set(offset as u32);
         }
-        let result = match refusal(desk, job.seq + offset as u32, request.slot()) {
+        let result = match refusal(block, job.seq + offset as u32, request.slot()) {
             Some(reason) => outcome(reason, 0),
             // SAFETY: the request is staged whole, and the host batches only operations whose
             // output fits an entry.
             None => unsafe {
-                let (input, output) = (desk.entry_input(entry), desk.entry_output(entry));
+                let (input, output) = (block.entry_input(entry), block.entry_output(entry));
                 platform::run_thread(request.op(), input, request.0.bytes() as u32, output)
             },
         };
         // A panic writes its own result. Only the CPU comes back from one.
-        if crew::THREADS > 1 || (result >> 32) as u32 != status::PANICKED {
-            desk.results[entry].set(reply_for(desk, result).0);
+        if workers::THREADS > 1 || (result >> 32) as u32 != status::PANICKED {
+            block.results[entry].set(reply_for(block, result).0);
         }
     });
 }
 
 /// Writes the replies of a batch, with neighbouring threads on neighbouring cells.
 #[inline(always)]
-pub fn publish(desk: &Desk, job: Job) {
-    let ((first, count), ring) = (job.entries(), &desk.plan().replies);
+pub fn publish(block: &BlockState, job: Job) {
+    let ((first, count), ring) = (job.entries(), &block.info().replies);
     let result = |offset: usize| {
         let entry = (first + offset) % WINDOW;
         (
-            Reply(desk.results[entry].get()),
-            desk.entry_request(entry).slot(),
-            desk.entry_output(entry),
+            ReplyHead(block.results[entry].get()),
+            block.entry_request(entry).slot(),
+            block.entry_output(entry),
         )
     };
     if ring.geometry.fenced(0) {
@@ -299,10 +301,10 @@ pub fn publish(desk: &Desk, job: Job) {
                 unsafe { (*ring.body(slot).add(cell)).store(*from.cast::<Words>().add(cell)) };
             }
         });
-        crew::sync();
+        workers::sync();
         release(); // E3
     }
-    let (heads, long) = (ring.strip(0), core::cell::Cell::new(false));
+    let (heads, long) = (ring.column(0), core::cell::Cell::new(false));
     // SAFETY: here and below, the cell is the reply's, and an entry holds two heads' worth.
     let payload = |from: *mut u8, cell: usize| unsafe { from.cast::<[u32; 3]>().add(cell).read() };
     pipeline::<2, (usize, Words)>(
@@ -329,7 +331,7 @@ pub fn publish(desk: &Desk, job: Job) {
                 // SAFETY: see above.
                 unsafe {
                     put_cell(
-                        ring.strip(cell).at(slot),
+                        ring.column(cell).at(slot),
                         payload(from, cell),
                         tail_tag(seq),
                     )

@@ -1,13 +1,13 @@
-//! Moving one message between a ring and the staging areas, with the whole crew.
+//! Moving one message between a ring and the staging areas, with all workers.
 
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::{DELIVERED, status};
-use crate::platform::{crew, pipeline, spread};
-use crate::serve::lease::block::{Desk, Job};
-use crate::wire::{COPY_CELLS, Cell, HEAD_CELLS, Reply, Request, Words, release, tail_tag};
+use crate::platform::{pipeline, spread, workers};
+use crate::serve::lease::block::{BlockState, Job};
+use crate::wire::{COPY_CELLS, Cell, HEAD_CELLS, ReplyHead, RequestHead, Words, release, tail_tag};
 
-/// Reads of a tail before the crew gives the lane back, since the host may have been preempted.
+/// Reads of a tail before the workers give the lane back, since the host may have been preempted.
 const TAIL_TRIES: u32 = if cfg!(loom) { 1 } else { 8 };
 
 /// Writes the payload of tagged cell `index` to its place in the message at `message`.
@@ -30,10 +30,10 @@ pub unsafe fn put_cell(cell: *const Cell, [a, b, c]: [u32; 3], tag: u32) {
 
 /// Stages what the poller did not see, and tells whether the request is now whole.
 #[inline(always)]
-pub fn fetch(desk: &Desk, job: Job) -> bool {
-    let (ring, head) = (&desk.plan().requests, job.request.0);
+pub fn fetch(block: &BlockState, job: Job) -> bool {
+    let (ring, head) = (&block.info().requests, job.request.0);
     if head.fenced() {
-        let (body, to) = (ring.body(job.request.slot()), desk.input_for(head.bytes()));
+        let (body, to) = (ring.body(job.request.slot()), block.input_for(head.bytes()));
         pipeline::<8, Words>(
             head.bytes().div_ceil(16),
             // SAFETY: the host keeps a request within its slot's body.
@@ -41,7 +41,7 @@ pub fn fetch(desk: &Desk, job: Job) -> bool {
             // SAFETY: staging is as long as a body, and each index belongs to one thread.
             |index, cell| unsafe { to.cast::<Words>().add(index).write(cell) },
         );
-        crew::sync();
+        workers::sync();
         return true;
     }
     let tail = ring.tail(job.request.slot());
@@ -54,12 +54,12 @@ pub fn fetch(desk: &Desk, job: Job) -> bool {
             |index| unsafe { &*tail.add(index) }.load(),
             |index, cell| {
                 missing |= cell.tag() != tail_tag(job.seq); // E1
-                // SAFETY: staging is as long as a tagged message, and the crew holds the claim.
-                unsafe { stage(desk.input.ptr().cast(), HEAD_CELLS + index, cell) };
+                // SAFETY: staging is as long as a tagged message, and the workers hold the claim.
+                unsafe { stage(block.input.ptr().cast(), HEAD_CELLS + index, cell) };
             },
         );
         tries += 1;
-        let whole = !crew::any(missing);
+        let whole = !workers::any(missing);
         if whole || tries == TAIL_TRIES {
             return whole;
         }
@@ -68,20 +68,20 @@ pub fn fetch(desk: &Desk, job: Job) -> bool {
 
 /// The header that reports a handler's `outcome`.
 #[inline(always)]
-pub fn reply_for(desk: &Desk, outcome: u64) -> Reply {
+pub fn reply_for(block: &BlockState, outcome: u64) -> ReplyHead {
     let (code, value) = ((outcome >> 32) as u32, outcome as u32);
     let len = if code == status::OK {
         (value & !DELIVERED) as usize
     } else {
         0
     };
-    Reply::new(code, value, len, desk.plan().replies.geometry.fenced(len))
+    ReplyHead::new(code, value, len, block.info().replies.geometry.fenced(len))
 }
 
 /// Writes the reply to `job` from `from`, which is a staging area.
 #[inline(always)]
-pub fn publish(desk: &Desk, job: Job, reply: Reply, from: *const u8) {
-    let (ring, slot) = (&desk.plan().replies, job.request.slot());
+pub fn publish(block: &BlockState, job: Job, reply: ReplyHead, from: *const u8) {
+    let (ring, slot) = (&block.info().replies, job.request.slot());
     if reply.0.fenced() && (reply.status() != status::OK || reply.value() & DELIVERED == 0) {
         let body = ring.body(slot);
         pipeline::<8, Words>(
@@ -91,17 +91,17 @@ pub fn publish(desk: &Desk, job: Job, reply: Reply, from: *const u8) {
             // SAFETY: the `output` service keeps a reply within its slot's body.
             |index, cell| unsafe { &*body.add(index) }.store(cell),
         );
-        crew::sync();
+        workers::sync();
     }
     let cells = reply.0.cells();
-    if (reply.0.fenced() || job.request.has(Request::WRITES)) && crew::thread() < cells {
+    if (reply.0.fenced() || job.request.has(RequestHead::WRITES)) && workers::thread() < cells {
         release(); // E3, E5
     }
     // SAFETY: staging holds every cell of a tagged reply, and so does the slot.
     spread(cells, |index| unsafe {
         let payload = from.cast::<[u32; 3]>().add(index).read();
         put_cell(
-            ring.strip(index).at(slot),
+            ring.column(index).at(slot),
             payload,
             reply.0.tag(job.seq, index),
         );
@@ -111,13 +111,15 @@ pub fn publish(desk: &Desk, job: Job, reply: Reply, from: *const u8) {
 /// Lets scouts read as many cells as either of the last two requests had, since fetching the rest
 /// of a message costs a second trip over the bus. One thread calls it, under the claim.
 #[inline(always)]
-pub fn follow_width(desk: &Desk, request: Request) {
+pub fn follow_width(block: &BlockState, request: RequestHead) {
     let cells = request.0.cells();
     let cells = if cells <= COPY_CELLS {
         cells
     } else {
         HEAD_CELLS
     } as u32;
-    desk.width.store(cells.max(desk.last_cells.get()), Relaxed);
-    desk.last_cells.set(cells);
+    block
+        .width
+        .store(cells.max(block.last_cells.get()), Relaxed);
+    block.last_cells.set(cells);
 }

@@ -1,21 +1,21 @@
-//! The crew's work on one job: fetch, admit, run, reply.
+//! The workers' work on one job: fetch, admit, run, reply.
 
 use core::hint::cold_path;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::{outcome, status};
-use crate::platform::{self, crew};
+use crate::platform::{self, workers};
 use crate::serve::execute::batch::{self, Window};
 use crate::serve::execute::services::{refusal, sync_finds_panic};
 use crate::serve::execute::staging::{fetch, follow_width, publish, put_cell, reply_for};
-use crate::serve::lease::block::{Desk, Job};
-use crate::wire::{CELL_BYTES, Reply, Request, Strip};
+use crate::serve::lease::block::{BlockState, Job};
+use crate::wire::{CELL_BYTES, Column, ReplyHead, RequestHead};
 
 /// What is left to do for a job that did not come ready to run.
 enum Prepared {
     /// Run the handler on this input.
     Run(*const u8, usize),
-    /// The outcome is on the desk already.
+    /// The outcome is in the block state already.
     Answer,
     /// Nothing, so free the lane.
     Done,
@@ -23,10 +23,10 @@ enum Prepared {
     Leave,
 }
 
-/// One thread of the crew.
-pub struct Crew {
+/// One of the 256 threads that run handlers.
+pub struct Worker {
     /// Where this thread's cell of a reply goes.
-    strip: Strip,
+    column: Column,
     /// Replies shorter than this are tagged, and have at most a cell for each thread.
     quick_below: u32,
     /// This block's rank, if it is in the grid.
@@ -34,15 +34,15 @@ pub struct Crew {
     rank: Option<u32>,
 }
 
-impl Crew {
+impl Worker {
     #[inline(always)]
-    pub fn new(desk: &Desk) -> Self {
-        let (ring, longest) = (&desk.plan().replies, crew::THREADS * CELL_BYTES);
-        let quick = crew::THREADS > 1 && !ring.geometry.fenced(0);
+    pub fn new(block: &BlockState) -> Self {
+        let (ring, longest) = (&block.info().replies, workers::THREADS * CELL_BYTES);
+        let quick = workers::THREADS > 1 && !ring.geometry.fenced(0);
         Self {
             #[cfg(target_arch = "nvptx64")]
-            rank: desk.in_grid().then_some(desk.plan().rank),
-            strip: ring.strip(crew::thread()),
+            rank: block.in_grid().then_some(block.info().rank),
+            column: ring.column(workers::thread()),
             quick_below: if quick { longest as u32 + 1 } else { 0 },
         }
     }
@@ -52,75 +52,75 @@ impl Crew {
     /// A whole tagged request with a short reply runs straight through. All else branches off and
     /// joins again, so that the handlers are compiled into the kernel once.
     #[inline(always)]
-    pub fn work(&self, desk: &Desk) -> bool {
-        let (mut job, mut window) = (desk.job.get(), Window::CLOSED);
+    pub fn work(&self, block: &BlockState) -> bool {
+        let (mut job, mut window) = (block.job.get(), Window::CLOSED);
         let served = loop {
-            let mut input = Some((desk.input.ptr().cast_const().cast(), job.request.0.bytes()));
-            if job.flags | job.request.0.low & (Request::PARAMS | Request::BACKLOG) != 0 {
+            let mut input = Some((block.input.ptr().cast_const().cast(), job.request.0.bytes()));
+            if job.flags | job.request.0.low & (RequestHead::PARAMS | RequestHead::BACKLOG) != 0 {
                 cold_path();
-                match prepare(desk, &mut job, &mut window) {
+                match prepare(block, &mut job, &mut window) {
                     Prepared::Run(start, len) => input = Some((start, len)),
                     Prepared::Answer => input = None,
                     Prepared::Done => break 0,
-                    Prepared::Panicked => return wind_down(),
+                    Prepared::Panicked => return reply_to_panic(),
                     Prepared::Leave => return false,
                 }
             }
             // Followers need new parameters even from a request that does not run.
             #[cfg(target_arch = "nvptx64")]
             let shared =
-                self.rank.is_some() && (input.is_some() || job.request.has(Request::PARAMS));
+                self.rank.is_some() && (input.is_some() || job.request.has(RequestHead::PARAMS));
             #[cfg(target_arch = "nvptx64")]
             if shared && self.rank == Some(0) {
-                crate::serve::grid::blocks::broadcast(desk, job, input.is_none());
+                crate::serve::grid::blocks::broadcast(block, job, input.is_none());
             }
             if let Some((input, len)) = input
-                && !run(desk, job.request, input, len)
+                && !run(block, job.request, input, len)
             {
                 cold_path();
-                return wind_down();
+                return reply_to_panic();
             }
             #[cfg(target_arch = "nvptx64")]
             if shared {
-                crate::serve::grid::blocks::join(desk, job.request);
+                crate::serve::grid::blocks::join(block, job.request);
                 if self.rank != Some(0) {
                     break 0;
                 }
             }
-            self.answer(desk, job);
+            self.answer(block, job);
             if !window.is_open() {
                 break 1;
             }
-            window.served(desk, 1);
+            window.served(block, 1);
             job.flags = Job::PARTIAL;
         };
-        crew::sync();
-        if crew::first() {
+        workers::sync();
+        if workers::first() {
             if served > 0 {
-                follow_width(desk, job.request);
+                follow_width(block, job.request);
             }
-            desk.claim.release(served);
+            block.claim.release(served);
         }
         true
     }
 
     #[inline(always)]
-    fn answer(&self, desk: &Desk, job: Job) {
-        let (outcome, thread) = (desk.outcome.get(), crew::thread());
+    fn answer(&self, block: &BlockState, job: Job) {
+        let (outcome, thread) = (block.outcome.get(), workers::thread());
         // SAFETY: the staging area holds a cell for each thread.
-        let payload = unsafe { desk.output.ptr().cast::<[u32; 3]>().add(thread).read() };
+        let payload = unsafe { block.output.ptr().cast::<[u32; 3]>().add(thread).read() };
         // Success is status zero, so this also catches every failure.
-        if (outcome >= self.quick_below.into()) | job.request.has(Request::WRITES) {
+        if (outcome >= self.quick_below.into()) | job.request.has(RequestHead::WRITES) {
             cold_path();
-            let reply = reply_for(desk, outcome);
-            return publish(desk, job, reply, desk.output_for(reply.0.bytes()));
+            let reply = reply_for(block, outcome);
+            return publish(block, job, reply, block.output_for(reply.0.bytes()));
         }
-        let reply = Reply::new(status::OK, 0, outcome as usize, false);
+        let reply = ReplyHead::new(status::OK, 0, outcome as usize, false);
         if reply.0.has_cell(thread) {
             // SAFETY: the cell is the reply's, and the request names a slot of this ring.
             unsafe {
                 put_cell(
-                    self.strip.at(job.request.slot()),
+                    self.column.at(job.request.slot()),
                     payload,
                     reply.0.tag(job.seq, thread),
                 )
@@ -131,7 +131,7 @@ impl Crew {
 
 /// Gets `job`, or the next request of a backlog in its place, ready to run.
 #[inline(always)]
-fn prepare(desk: &Desk, job: &mut Job, window: &mut Window) -> Prepared {
+fn prepare(block: &BlockState, job: &mut Job, window: &mut Window) -> Prepared {
     if job.flags & (Job::LEAVE | Job::PANICKED | Job::RAN) != 0 {
         return match job.flags {
             Job::LEAVE => Prepared::Leave,
@@ -139,21 +139,22 @@ fn prepare(desk: &Desk, job: &mut Job, window: &mut Window) -> Prepared {
             _ => Prepared::Answer,
         };
     }
-    if !window.is_open() && (job.request.has(Request::BACKLOG) || job.flags & Job::BEHIND != 0) {
+    if !window.is_open() && (job.request.has(RequestHead::BACKLOG) || job.flags & Job::BEHIND != 0)
+    {
         *window = Window::open(job.seq);
     }
     if window.is_open() {
-        match window.next(desk) {
+        match window.next(block) {
             batch::Next::Single(next) => *job = next,
             batch::Next::Done => return Prepared::Done,
             batch::Next::Panicked => return Prepared::Panicked,
         }
     }
-    if job.flags & Job::PARTIAL != 0 && !fetch(desk, *job) {
+    if job.flags & Job::PARTIAL != 0 && !fetch(block, *job) {
         return Prepared::Done;
     }
-    let (input, len) = take_params(desk, job.request);
-    if job.flags & Job::SUSPECT != 0 && refuse(desk, *job) {
+    let (input, len) = take_params(block, job.request);
+    if job.flags & Job::SUSPECT != 0 && refuse(block, *job) {
         Prepared::Answer
     } else {
         Prepared::Run(input, len)
@@ -162,97 +163,98 @@ fn prepare(desk: &Desk, job: &mut Job, window: &mut Window) -> Prepared {
 
 /// Keeps the parameters that lead a request, if any do, and returns the rest of it.
 #[inline(always)]
-pub fn take_params(desk: &Desk, request: Request) -> (*const u8, usize) {
-    let (plan, bytes) = (desk.plan(), request.0.bytes());
-    let input = desk.input_for(bytes);
-    if !request.has(Request::PARAMS) {
+pub fn take_params(block: &BlockState, request: RequestHead) -> (*const u8, usize) {
+    let (info, bytes) = (block.info(), request.0.bytes());
+    let input = block.input_for(bytes);
+    if !request.has(RequestHead::PARAMS) {
         return (input, bytes);
     }
-    let sizes = &plan.launch.sizes;
+    let sizes = &info.launch.sizes;
     let len = sizes.params as usize;
     // SAFETY: the request starts with that many bytes, and no handler is running in this block.
-    unsafe { platform::copy(plan.memory.add(sizes.params_at()), input, len) };
-    crew::sync();
+    unsafe { platform::copy(info.memory.add(sizes.params_at()), input, len) };
+    workers::sync();
     (input.wrapping_add(len), bytes - len)
 }
 
 /// Tells whether the request must not run, and if so leaves the reason as its outcome.
 #[inline(always)]
-fn refuse(desk: &Desk, job: Job) -> bool {
-    let reason = if crew::first() {
-        refusal(desk, job.seq, job.request.slot())
+fn refuse(block: &BlockState, job: Job) -> bool {
+    let reason = if workers::first() {
+        refusal(block, job.seq, job.request.slot())
     } else {
         None
     };
     if let Some(reason) = reason {
-        desk.outcome.set(outcome(reason, 0));
+        block.outcome.set(outcome(reason, 0));
     }
-    crew::any(reason.is_some())
+    workers::any(reason.is_some())
 }
 
-/// Runs the handler and leaves its outcome on the desk. Returns `false` if it panicked.
+/// Runs the handler and leaves its outcome in the block state. Returns `false` if it panicked.
 #[inline(always)]
-pub fn run(desk: &Desk, request: Request, input: *const u8, len: usize) -> bool {
-    let (op, len, output) = (request.op(), len as u32, desk.output.ptr().cast());
+pub fn run(block: &BlockState, request: RequestHead, input: *const u8, len: usize) -> bool {
+    let (op, len, output) = (request.op(), len as u32, block.output.ptr().cast());
     // SAFETY: the request is staged whole, and the host has checked it against the manifest.
     unsafe {
-        if request.has(Request::BLOCK) {
+        if request.has(RequestHead::BLOCK) {
             let outcome = platform::run_block(op, input, len, output);
-            if crew::first() {
-                desk.outcome.set(outcome);
+            if workers::first() {
+                block.outcome.set(outcome);
             }
         } else {
             cold_path();
-            if crew::first() {
-                desk.outcome
+            if workers::first() {
+                block
+                    .outcome
                     .set(platform::run_thread(op, input, len, output));
             }
         }
     }
-    !sync_finds_panic(desk)
+    !sync_finds_panic(block)
 }
 
-/// After a panic: answers the running requests, and has the watcher end the lease.
+/// After a panic: answers the running requests, and has the control warp end the lease.
 ///
 /// On the GPU a thread cannot unwind, so each gets here from wherever it learned of the panic and
-/// never goes back. That is why everything is read from the desk.
+/// never goes back. That is why everything is read from the block state.
 #[inline(never)]
-pub fn wind_down() -> bool {
-    // SAFETY: only the crew calls this.
-    let desk = unsafe { platform::desk() };
+pub fn reply_to_panic() -> bool {
+    // SAFETY: only the workers call this.
+    let block = unsafe { platform::block() };
     #[cfg(target_arch = "nvptx64")]
-    if desk.in_grid() {
-        crate::serve::grid::blocks::break_up(desk);
+    if block.in_grid() {
+        crate::serve::grid::blocks::stop_after_panic(block);
     }
-    let job = desk.job.get();
+    let job = block.job.get();
     let served = if job.flags & Job::BATCH != 0 {
-        batch::publish(desk, job);
+        batch::publish(block, job);
         job.entries().1
     } else {
-        let site = desk.panic_site.ptr();
+        let site = block.panic_site.ptr();
         // SAFETY: the thread that wrote the site has since passed a barrier.
         let (line, len) = unsafe { ((*site).line, (*site).len as usize) };
-        let fenced = desk.plan().replies.geometry.fenced(len);
+        let fenced = block.info().replies.geometry.fenced(len);
         publish(
-            desk,
+            block,
             job,
-            Reply::new(status::PANICKED, line, len, fenced),
+            ReplyHead::new(status::PANICKED, line, len, fenced),
             site.cast(),
         );
         1
     };
-    quit(desk, served as u32);
+    quit(block, served as u32);
     true
 }
 
-/// Keeps the claim for good, and asks the watcher for the order to leave.
+/// Keeps the claim for good, and asks the control warp for the order to leave.
 #[inline(always)]
-pub fn quit(desk: &Desk, served: u32) {
-    crew::sync();
-    if crew::first() {
-        desk.claim.advance(served);
+pub fn quit(block: &BlockState, served: u32) {
+    workers::sync();
+    if workers::first() {
+        block.claim.advance(served);
         // A scout that waits with a later request would otherwise wait for the claim for ever.
-        desk.claim.want();
-        desk.quitting.store(1, Relaxed);
+        block.claim.want();
+        block.quitting.store(1, Relaxed);
     }
 }

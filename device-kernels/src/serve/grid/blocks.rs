@@ -5,16 +5,16 @@ use core::hint::cold_path;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::{FENCE, SMALL_BYTES, TO_LEADER};
-use crate::platform::{self, crew, now_ns, spread};
+use crate::platform::{self, now_ns, spread, workers};
 use crate::serve::execute::services;
 use crate::serve::execute::workers as work;
 use crate::serve::grid::exchange::{Cells, NEVER, Parts, collect, exchange, over};
-use crate::serve::lease::block::{Desk, Job};
-use crate::wire::{Head, Request, Words, acquire, release};
+use crate::serve::lease::block::{BlockState, Job};
+use crate::wire::{Head, RequestHead, Words, acquire, release};
 
-const THREADS: u32 = crew::THREADS as u32;
+const THREADS: u32 = workers::THREADS as u32;
 /// How long the leader waits for SMs for its followers before it makes room for others.
-const MUSTER_NS: u64 = 1_000_000_000;
+const START_NS: u64 = 1_000_000_000;
 /// A follower's reads of the request between two looks at whether the lease is over.
 const TRIES: u32 = 8;
 /// On a broadcast request: take its parameters, but do not run it.
@@ -23,64 +23,64 @@ const SKIP: u32 = 1 << 31;
 /// Loads this block's shard, and for the leader tells whether every follower has an SM. No request
 /// starts before that, so a neighbour on one of them can delay the grid but not deadlock it.
 #[inline(always)]
-pub fn muster(desk: &Desk) -> bool {
-    let (plan, start) = (desk.plan(), now_ns());
-    let sizes = &plan.launch.sizes;
-    if crew::first() {
-        desk.grid_tag.set(desk.common().grid_tag.load(Relaxed));
-        desk.grid_failure.store(0, Relaxed);
-        desk.grid_width.set(1);
-        desk.common().grid_left[(plan.launch.lease as usize + 1) % 2].store(0, Relaxed);
+pub fn start(block: &BlockState) -> bool {
+    let (info, start) = (block.info(), now_ns());
+    let sizes = &info.launch.sizes;
+    if workers::first() {
+        block.grid_tag.set(block.common().grid_tag.load(Relaxed));
+        block.grid_failure.store(0, Relaxed);
+        block.grid_width.set(1);
+        block.common().grid_left[(info.launch.lease as usize + 1) % 2].store(0, Relaxed);
     }
-    // SAFETY: the shard has that size both at home and in shared memory.
+    // SAFETY: the shard has that size both in device memory and in shared memory.
     unsafe {
         platform::copy(
-            services::shard(desk, 0),
-            plan.memory.add(sizes.shard_at()),
+            services::shard(block, 0),
+            info.memory.add(sizes.shard_at()),
             sizes.shard as usize,
         )
     };
-    crew::sync();
+    workers::sync();
     // A follower that arrives after the leader has left must not use the next lease's tags.
     acquire();
-    if crew::any(crew::first() && over(desk)) {
+    if workers::any(workers::first() && over(block)) {
         return false;
     }
-    let cells = Cells::for_exchange(desk);
-    if crew::first() {
-        cells.post(plan.rank, [0; 2]);
+    let cells = Cells::for_exchange(block);
+    if workers::first() {
+        cells.post(info.rank, [0; 2]);
     }
-    let awaited = if plan.rank == 0 {
-        plan.launch.grid_blocks
+    let awaited = if info.rank == 0 {
+        info.launch.grid_blocks
     } else {
         0
     };
     // SAFETY: there are no words to keep.
-    let all = unsafe { collect(cells, awaited, Parts::EMPTY, start + MUSTER_NS) };
-    cells.used(desk);
-    crew::sync();
+    let all = unsafe { collect(cells, awaited, Parts::EMPTY, start + START_NS) };
+    cells.used(block);
+    workers::sync();
     all.is_some()
 }
 
 /// Saves this block's shard. The leader also sends the followers away.
 #[inline(always)]
-pub fn dismiss(desk: &Desk) {
-    let (plan, common) = (desk.plan(), desk.common());
-    if plan.rank == 0 && crew::first() {
+pub fn leave(block: &BlockState) {
+    let (info, common) = (block.info(), block.common());
+    if info.rank == 0 && workers::first() {
         release();
-        common.grid_over.store(plan.launch.lease, Relaxed);
+        common.grid_over.store(info.launch.lease, Relaxed);
         // Otherwise the word could hold a later lease's number, once the numbers have wrapped.
-        common.grid_panicked.store(plan.launch.lease, Relaxed);
+        common.grid_panicked.store(info.launch.lease, Relaxed);
         release();
         // After a panic some followers are a few tags ahead.
-        common.grid_tag.store(desk.grid_tag.get() + 16, Relaxed);
+        common.grid_tag.store(block.grid_tag.get() + 16, Relaxed);
     }
-    let sizes = &plan.launch.sizes;
-    // SAFETY: as in `muster`.
+    let sizes = &info.launch.sizes;
+    // SAFETY: as in `start`.
     unsafe {
         platform::copy(
-            plan.memory.add(sizes.shard_at()),
-            services::shard(desk, 0),
+            info.memory.add(sizes.shard_at()),
+            services::shard(block, 0),
             sizes.shard as usize,
         )
     };
@@ -88,40 +88,41 @@ pub fn dismiss(desk: &Desk) {
 
 /// The cells of a request: its head, and then its message.
 #[inline(always)]
-fn cells_of(request: Request) -> u32 {
+fn cells_of(request: RequestHead) -> u32 {
     1 + (request.0.bytes() as u32).div_ceil(8)
 }
 
 /// Counts a request as passed on. It takes two tags, so that the exchanges on either side of it use
 /// different areas.
 #[inline(always)]
-fn passed_on(desk: &Desk, cells: Cells) {
-    crew::sync();
-    if crew::first() {
-        desk.grid_tag.set(cells.tag + 1);
-        desk.grid_asked.set(cells.tag + 1);
+fn passed_on(block: &BlockState, cells: Cells) {
+    workers::sync();
+    if workers::first() {
+        block.grid_tag.set(cells.tag + 1);
+        block.grid_asked.set(cells.tag + 1);
     }
 }
 
 /// Polling as many cells as the last request had saves followers a second trip to memory.
 #[inline(always)]
-fn expect_again(desk: &Desk, count: u32) {
-    if crew::first() {
-        desk.grid_width
+fn expect_again(block: &BlockState, count: u32) {
+    if workers::first() {
+        block
+            .grid_width
             .set(if count <= THREADS { count } else { 1 });
     }
 }
 
 /// The leader passes on the staged request, padded to what the followers poll.
 #[inline(always)]
-pub fn broadcast(desk: &Desk, Job { request, seq, .. }: Job, skip: bool) {
+pub fn broadcast(block: &BlockState, Job { request, seq, .. }: Job, skip: bool) {
     let (cells, count, thread) = (
-        Cells::for_request(desk),
+        Cells::for_request(block),
         cells_of(request),
-        crew::thread() as u32,
+        workers::thread() as u32,
     );
     let head = [
-        request.0.low & !Request::BACKLOG | if skip { SKIP } else { 0 },
+        request.0.low & !RequestHead::BACKLOG | if skip { SKIP } else { 0 },
         request.0.high,
     ];
     let post = |from: *const [u32; 2], index: u32| {
@@ -129,52 +130,55 @@ pub fn broadcast(desk: &Desk, Job { request, seq, .. }: Job, skip: bool) {
         let data = unsafe { from.add(index.saturating_sub(1) as usize).read() };
         cells.post(index, if index == 0 { head } else { data });
     };
-    if request.has(Request::READS) {
+    if request.has(RequestHead::READS) {
         cold_path();
         release(); // E4
     }
     if count > THREADS {
         cold_path();
-        let from = desk.input_for(request.0.bytes());
+        let from = block.input_for(request.0.bytes());
         spread(count as usize, |index| post(from.cast(), index as u32));
-    } else if thread < count.max(desk.grid_width.get()) {
-        post(desk.input.ptr().cast(), thread);
+    } else if thread < count.max(block.grid_width.get()) {
+        post(block.input.ptr().cast(), thread);
     }
     if platform::opaque(thread) == THREADS - 1 {
-        desk.common()
+        block
+            .common()
             .grid_running
             .store(cells.tag << 32 | u64::from(seq), Relaxed);
     }
-    passed_on(desk, cells);
-    expect_again(desk, count);
-    crew::sync();
+    passed_on(block, cells);
+    expect_again(block, count);
+    workers::sync();
 }
 
-/// The leader's watcher passes on the host's control words, so that followers need not poll the bus.
+/// The leader's control warp passes on the host's control words, so that followers need not poll the bus.
 #[inline(always)]
-pub fn relay_orders(desk: &Desk, stop: u32, cancels: u64) {
-    desk.common().grid_stop.store(stop, Relaxed);
-    desk.common().grid_cancels.store(cancels, Relaxed);
+pub fn relay_orders(block: &BlockState, stop: u32, cancels: u64) {
+    block.common().grid_stop.store(stop, Relaxed);
+    block.common().grid_cancels.store(cancels, Relaxed);
 }
 
-/// A follower copies those words to its desk, and gets the running request's number once that
+/// A follower copies those words to its block state, and gets the running request's number once that
 /// has arrived.
 #[inline(always)]
-pub fn learn_orders(desk: &Desk) -> Option<u32> {
-    let common = desk.common();
+pub fn learn_orders(block: &BlockState) -> Option<u32> {
+    let common = block.common();
     let running = common.grid_running.load(Relaxed);
-    desk.stopping.store(common.grid_stop.load(Relaxed), Relaxed);
-    desk.note_cancels(common.grid_cancels.load(Relaxed));
-    ((running >> 32) as u32 == (desk.grid_asked.get() - 1) as u32).then_some(running as u32)
+    block
+        .stopping
+        .store(common.grid_stop.load(Relaxed), Relaxed);
+    block.note_cancels(common.grid_cancels.load(Relaxed));
+    ((running >> 32) as u32 == (block.grid_asked.get() - 1) as u32).then_some(running as u32)
 }
 
 /// The end of a request. The leader may reply only when every block has read the request, which
 /// any exchange has proved, and when none can touch its buffers.
 #[inline(always)]
-pub fn join(desk: &Desk, request: Request) {
-    let exchanged = desk.grid_tag.get() != desk.grid_asked.get();
-    if !exchanged | request.has(Request::READS | Request::WRITES) {
-        let fence = if request.has(Request::WRITES) {
+pub fn join(block: &BlockState, request: RequestHead) {
+    let exchanged = block.grid_tag.get() != block.grid_asked.get();
+    if !exchanged | request.has(RequestHead::READS | RequestHead::WRITES) {
+        let fence = if request.has(RequestHead::WRITES) {
             FENCE
         } else {
             0
@@ -182,8 +186,8 @@ pub fn join(desk: &Desk, request: Request) {
         // SAFETY: there are no parts, and every block decides alike.
         unsafe {
             exchange(
-                desk,
-                Cells::for_join(desk),
+                block,
+                Cells::for_join(block),
                 Parts::EMPTY,
                 TO_LEADER | fence,
                 0,
@@ -194,25 +198,25 @@ pub fn join(desk: &Desk, request: Request) {
 
 /// Stages the next request in a follower. `None` means that the lease is over.
 #[inline(always)]
-fn receive(desk: &Desk) -> Option<Request> {
+fn receive(block: &BlockState) -> Option<RequestHead> {
     let (cells, width, thread) = (
-        Cells::for_request(desk),
-        desk.grid_width.get(),
-        crew::thread() as u32,
+        Cells::for_request(block),
+        block.grid_width.get(),
+        workers::thread() as u32,
     );
-    passed_on(desk, cells);
+    passed_on(block, cells);
     let (mut missing, mut is_over) = (thread < width, false);
     loop {
         if missing && let Some([Words([low, high, ..])]) = cells.poll([thread], TRIES) {
             missing = false;
             if thread == 0 {
-                let request = Request(Head { low, high });
+                let request = RequestHead(Head { low, high });
                 let flags = if request.0.bytes() > SMALL_BYTES {
                     Job::LONG
                 } else {
                     0
                 };
-                desk.job.set(Job {
+                block.job.set(Job {
                     request,
                     seq: 0,
                     flags,
@@ -220,7 +224,8 @@ fn receive(desk: &Desk) -> Option<Request> {
             } else {
                 // SAFETY: staging is longer than any width, and each index belongs to one thread.
                 unsafe {
-                    desk.input
+                    block
+                        .input
                         .ptr()
                         .cast::<[u32; 2]>()
                         .add(thread as usize - 1)
@@ -228,82 +233,84 @@ fn receive(desk: &Desk) -> Option<Request> {
                 };
             }
         }
-        if !crew::any(missing) {
+        if !workers::any(missing) {
             break;
         }
-        if crew::any(is_over) {
+        if workers::any(is_over) {
             return None;
         }
         // The last thread seldom has a cell to read, so the others go on polling while it looks.
-        is_over = platform::opaque(thread) == THREADS - 1 && over(desk);
+        is_over = platform::opaque(thread) == THREADS - 1 && over(block);
     }
-    let request = desk.job.get().request;
+    let request = block.job.get().request;
     let count = cells_of(request);
-    if (count > width) | request.has(Request::READS) {
+    if (count > width) | request.has(RequestHead::READS) {
         cold_path();
         if count > width {
             let message = Parts {
-                first: desk.input_for(request.0.bytes()).cast(),
+                first: block.input_for(request.0.bytes()).cast(),
                 words: 2,
             };
             // SAFETY: staging holds the longest request.
             unsafe { collect(cells.skip(1), count - 1, message, NEVER)? };
         }
-        if request.has(Request::READS) {
+        if request.has(RequestHead::READS) {
             acquire(); // E4
         }
     }
-    expect_again(desk, count);
+    expect_again(block, count);
     Some(request)
 }
 
 /// A follower's way to get a job, which it then runs through the same code as the leader, so that
 /// the kernel holds the handlers once. At the end of the lease it does not return.
 #[inline(always)]
-pub fn await_job(desk: &Desk) {
+pub fn await_job(block: &BlockState) {
     loop {
-        let Some(request) = receive(desk) else {
+        let Some(request) = receive(block) else {
             leave_as_follower();
         };
         if !request.has(SKIP) {
             return;
         }
         cold_path();
-        work::take_params(desk, request);
-        join(desk, request);
+        work::take_params(block, request);
+        join(block, request);
     }
 }
 
 /// After a panic in any block: the first to report gives its site, and all leave. Followers end
-/// here; the leader returns, with the site on its desk, once they have.
+/// here; the leader returns, with the site in its block state, once they have.
 #[inline(always)]
-pub fn break_up(desk: &Desk) {
-    let (plan, common) = (desk.plan(), desk.common());
-    let lease = plan.launch.lease;
-    if crew::first() {
+pub fn stop_after_panic(block: &BlockState) {
+    let (info, common) = (block.info(), block.common());
+    let lease = info.launch.lease;
+    if workers::first() {
         // SAFETY: the swap elects one writer, and the leader reads after it has seen `grid_over`.
         unsafe {
-            if desk.panicked.load(Relaxed) != 0
+            if block.panicked.load(Relaxed) != 0
                 && common.grid_panicked.swap(lease, Relaxed) != lease
             {
-                common.grid_panic.get().write(desk.panic_site.get());
+                common.grid_panic.get().write(block.panic_site.get());
                 release();
                 common.grid_over.store(lease, Relaxed);
             }
             // The reply returns the request's buffers, so no follower may still be using them.
-            while plan.rank == 0
-                && common.grid_left[lease as usize % 2].load(Relaxed) != plan.launch.grid_blocks - 1
+            while info.rank == 0
+                && common.grid_left[lease as usize % 2].load(Relaxed) != info.launch.grid_blocks - 1
             {
                 platform::relax();
             }
-            if plan.rank == 0 {
+            if info.rank == 0 {
                 acquire();
-                desk.panic_site.set(common.grid_panic.get().read_volatile());
+                block
+                    .panic_site
+                    .set(common.grid_panic.get().read_volatile());
             }
         }
     }
-    crew::sync();
-    if plan.rank != 0 {
+    workers::sync();
+    if info.rank != 0 {
         leave_as_follower();
     }
 }
@@ -311,13 +318,13 @@ pub fn break_up(desk: &Desk) {
 /// Saves the shard, is counted as gone, and exits.
 #[inline(never)]
 pub fn leave_as_follower() -> ! {
-    // SAFETY: only the crew calls this.
-    let desk = unsafe { platform::desk() };
-    dismiss(desk);
-    crew::sync();
-    if crew::first() {
+    // SAFETY: only the workers call this.
+    let block = unsafe { platform::block() };
+    leave(block);
+    workers::sync();
+    if workers::first() {
         release();
-        desk.common().grid_left[desk.plan().launch.lease as usize % 2].fetch_add(1, Relaxed);
+        block.common().grid_left[block.info().launch.lease as usize % 2].fetch_add(1, Relaxed);
     }
     platform::exit()
 }

@@ -9,13 +9,13 @@ use core::hint::cold_path;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::{EXCHANGE_BYTES, FENCE, TO_LEADER};
-use crate::platform::{self, crew, now_ns, opaque, pipeline, spread};
+use crate::platform::{self, now_ns, opaque, pipeline, spread, workers};
 use crate::serve::entry::gpu as kernel;
 use crate::serve::execute::services;
-use crate::serve::lease::block::Desk;
+use crate::serve::lease::block::BlockState;
 use crate::wire::{Cell, Common, Words, acquire, release};
 
-const THREADS: u32 = crew::THREADS as u32;
+const THREADS: u32 = workers::THREADS as u32;
 /// The cells of one area.
 const AREA: u32 = EXCHANGE_BYTES as u32 / 8;
 /// Reads of a cell before an exchange takes the slow path.
@@ -35,9 +35,9 @@ pub struct Cells {
 impl Cells {
     /// A barrier must part this from the last [`Cells::used`], and another from the next.
     #[inline(always)]
-    fn next(desk: &Desk, area: impl Fn(u64) -> u32) -> Self {
-        let common = desk.plan().launch.common as *const Common;
-        let tag = desk.grid_tag.get() + 1;
+    fn next(block: &BlockState, area: impl Fn(u64) -> u32) -> Self {
+        let common = block.info().launch.common as *const Common;
+        let tag = block.grid_tag.get() + 1;
         Self {
             first: common.wrapping_add(1).cast(),
             tag,
@@ -48,20 +48,20 @@ impl Cells {
     /// Consecutive exchanges alternate between two areas. A block can only be two exchanges ahead
     /// of another once that one has read the first.
     #[inline(always)]
-    pub fn for_exchange(desk: &Desk) -> Self {
-        Self::next(desk, |tag| tag as u32 % 2)
+    pub fn for_exchange(block: &BlockState) -> Self {
+        Self::next(block, |tag| tag as u32 % 2)
     }
 
     /// The end of a request has an area of its own, since it may follow an exchange that only the
     /// leader waited for.
     #[inline(always)]
-    pub fn for_join(desk: &Desk) -> Self {
-        Self::next(desk, |_| 2)
+    pub fn for_join(block: &BlockState) -> Self {
+        Self::next(block, |_| 2)
     }
 
     #[inline(always)]
-    pub fn for_request(desk: &Desk) -> Self {
-        Self::next(desk, |_| 3)
+    pub fn for_request(block: &BlockState) -> Self {
+        Self::next(block, |_| 3)
     }
 
     #[inline(always)]
@@ -73,9 +73,9 @@ impl Cells {
     }
 
     #[inline(always)]
-    pub fn used(self, desk: &Desk) {
-        if crew::first() {
-            desk.grid_tag.set(self.tag);
+    pub fn used(self, block: &BlockState) {
+        if workers::first() {
+            block.grid_tag.set(self.tag);
         }
     }
 
@@ -136,8 +136,8 @@ fn tag_of(&Words([_, _, low, high]): &Words) -> u64 {
 
 /// Whether the leader has left, or a block has panicked.
 #[inline(always)]
-pub fn over(desk: &Desk) -> bool {
-    desk.common().grid_over.load(Relaxed) == desk.plan().launch.lease
+pub fn over(block: &BlockState) -> bool {
+    block.common().grid_over.load(Relaxed) == block.info().launch.lease
 }
 
 /// An array of equal parts, each of which travels in cells of its own.
@@ -253,8 +253,8 @@ unsafe fn collect_or_max(
     words: u32,
     deadline: u64,
 ) -> u64 {
-    // SAFETY: only the crew calls this.
-    let desk = unsafe { platform::desk() };
+    // SAFETY: only the workers call this.
+    let block = unsafe { platform::block() };
     let (cells, parts, mut last_look) = (Cells { first, tag }, Parts { first: to, words }, false);
     loop {
         let mut missing = false;
@@ -266,31 +266,31 @@ unsafe fn collect_or_max(
                 // SAFETY: the caller's promise.
                 0 => unsafe { parts.keep(index as u32, &cell) },
                 FAILED => {
-                    _ = desk
+                    _ = block
                         .grid_failure
                         .fetch_max(u64::from(cell.0[0]) | u64::from(cell.0[1]) << 32, Relaxed)
                 }
                 _ => missing = true,
             },
         );
-        if !crew::any(missing) {
+        if !workers::any(missing) {
             break;
         }
         if last_look {
             return u64::MAX;
         }
         let late =
-            || deadline != NEVER && (desk.retiring.load(Relaxed) != 0 || now_ns() > deadline);
-        last_look = crew::any(crew::first() && (over(desk) || late()));
+            || deadline != NEVER && (block.retiring.load(Relaxed) != 0 || now_ns() > deadline);
+        last_look = workers::any(workers::first() && (over(block) || late()));
         if last_look {
             // The leader may have seen every cell and left, before this block saw them.
             acquire();
         }
     }
-    let worst = desk.grid_failure.load(Relaxed);
+    let worst = block.grid_failure.load(Relaxed);
     if worst != 0 {
-        crew::sync();
-        desk.grid_failure.store(0, Relaxed);
+        workers::sync();
+        block.grid_failure.store(0, Relaxed);
     }
     worst
 }
@@ -299,7 +299,7 @@ unsafe fn collect_or_max(
 /// exchange first.
 #[inline(always)]
 fn last_first() -> u32 {
-    THREADS - 1 - crew::thread() as u32
+    THREADS - 1 - workers::thread() as u32
 }
 
 /// Tries for a while to read `count` cells, `DEPTH` in each thread, and tells whether it did.
@@ -326,7 +326,7 @@ unsafe fn collect_quickly<const DEPTH: usize>(cells: Cells, count: u32, parts: P
             None => missing = true,
         }
     }
-    !crew::any(missing)
+    !workers::any(missing)
 }
 
 /// The `exchange` service.
@@ -334,11 +334,17 @@ unsafe fn collect_quickly<const DEPTH: usize>(cells: Cells, count: u32, parts: P
 /// # Safety
 /// As for that service.
 #[inline(always)]
-pub unsafe fn exchange(desk: &Desk, cells: Cells, parts: Parts, flags: u32, failure: u64) -> u64 {
-    let (each, rank) = (parts.cells(), desk.plan().rank);
+pub unsafe fn exchange(
+    block: &BlockState,
+    cells: Cells,
+    parts: Parts,
+    flags: u32,
+    failure: u64,
+) -> u64 {
+    let (each, rank) = (parts.cells(), block.info().rank);
     let listens = flags & TO_LEADER == 0 || rank == 0;
     let count = if listens {
-        each * desk.plan().launch.grid_blocks
+        each * block.info().launch.grid_blocks
     } else {
         0
     };
@@ -347,8 +353,8 @@ pub unsafe fn exchange(desk: &Desk, cells: Cells, parts: Parts, flags: u32, fail
         first: parts.first.wrapping_add((rank * parts.words) as usize),
         ..parts
     };
-    services::sync(desk);
-    cells.used(desk);
+    services::sync(block);
+    cells.used(block);
     // SAFETY: the caller's promise; each cell is sent by one thread, and kept by one.
     unsafe {
         // The size of a part is usually a constant, which leaves one arm of each choice.
@@ -363,7 +369,8 @@ pub unsafe fn exchange(desk: &Desk, cells: Cells, parts: Parts, flags: u32, fail
         };
         if !done {
             cold_path();
-            worst = collect(cells, count, parts, NEVER).unwrap_or_else(|| kernel::abandon());
+            worst =
+                collect(cells, count, parts, NEVER).unwrap_or_else(|| kernel::exit_after_panic());
         }
     }
     if flags & FENCE != 0 && listens {

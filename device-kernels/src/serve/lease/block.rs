@@ -7,11 +7,11 @@ use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use crate::abi::{PARTIAL_BYTES, SMALL_BYTES};
 use crate::serve::lease::claim::Claim;
 use crate::wire::{
-    BATCH_BYTES, Board, CELL_BYTES, COPIES, Common, Head, Home, Launch, NARROW_CELLS, PanicSite,
-    Request, Ring, SEQ_MASK, Words,
+    BATCH_BYTES, CELL_BYTES, COPIES, Common, ControlPage, Head, Launch, NARROW_CELLS, PanicSite,
+    RequestHead, Ring, SEQ_MASK, SavedState, Words,
 };
 
-/// The most requests that the crew reads at once. The CPU runs a batch one request after another,
+/// The most requests that the workers read at once. The CPU runs a batch one request after another,
 /// so it keeps them short.
 pub const WINDOW: usize = if cfg!(target_arch = "nvptx64") {
     128
@@ -58,11 +58,11 @@ impl<T> Var<T> {
     }
 }
 
-/// What the crew is to do.
+/// What the workers are to do.
 #[derive(Clone, Copy)]
 #[repr(C, align(16))]
 pub struct Job {
-    pub request: Request,
+    pub request: RequestHead,
     pub seq: u32,
     /// With none set, the whole request is staged and can run at once.
     pub flags: u32,
@@ -73,7 +73,7 @@ impl Job {
     pub const PARTIAL: u32 = 1;
     /// The request may have been cancelled, or the runtime killed.
     pub const SUSPECT: u32 = 2;
-    /// A scout has run the handler, and left its outcome on the desk.
+    /// A scout has run the handler, and left its outcome in the block state.
     pub const RAN: u32 = 4;
     /// A run of window entries is being served; see [`Job::batch`].
     pub const BATCH: u32 = 8;
@@ -83,7 +83,7 @@ impl Job {
     pub const PANICKED: u32 = 32;
     /// The scouts have missed a request, so the ring is worth reading in bulk.
     pub const BEHIND: u32 = 64;
-    /// A follower has staged the request in device memory, being too long for the desk.
+    /// A follower has staged the request in device memory, being too long for the block state.
     #[cfg(target_arch = "nvptx64")]
     pub const LONG: u32 = 128;
 
@@ -91,7 +91,7 @@ impl Job {
     #[inline(always)]
     pub fn order(seq: u32, flags: u32) -> Self {
         Self {
-            request: Request(Head { low: 0, high: 0 }),
+            request: RequestHead(Head { low: 0, high: 0 }),
             seq,
             flags,
         }
@@ -105,7 +105,7 @@ impl Job {
             high: count,
         };
         Self {
-            request: Request(range),
+            request: RequestHead(range),
             seq: seq & SEQ_MASK,
             flags: Self::BATCH,
         }
@@ -120,25 +120,25 @@ impl Job {
 
 /// Where a scout runs a request.
 #[repr(C)]
-pub struct Bench {
+pub struct ScoutStaging {
     pub input: Var<[Words; NARROW_CELLS * CELL_BYTES / 16]>,
     pub outcome: Var<u64>,
 }
 
 /// What stays the same for a whole lease.
 #[derive(Clone, Copy)]
-pub struct Plan {
+pub struct LeaseInfo {
     pub launch: Launch,
     pub requests: Ring,
     pub replies: Ring,
-    pub board: *const Board,
+    pub page: *const ControlPage,
     /// This block's device memory.
     pub memory: *mut u8,
     /// Its areas for messages that are too long for shared memory.
     pub large_input: *mut u8,
     pub large_output: *mut u8,
     /// The device memory of the block that polls this lane.
-    pub home: *const Home,
+    pub saved: *const SavedState,
     pub lane: u32,
     /// This block's place in the grid, and zero outside it.
     pub rank: u32,
@@ -146,9 +146,9 @@ pub struct Plan {
     pub deadline: u64,
 }
 
-/// Any bytes are a valid desk, and the start of a lease sets every field that is read before written.
+/// Any bytes are a valid block state, and the start of a lease sets every field that is read before written.
 #[repr(C, align(128))]
-pub struct Desk {
+pub struct BlockState {
     pub job: Var<Job>,
     /// The outcome of a request that is served alone.
     pub outcome: Var<u64>,
@@ -158,20 +158,20 @@ pub struct Desk {
     pub last_cells: Var<u32>,
     /// Turns for each scout in 2^32 cycles.
     pub rate: AtomicU32,
-    /// The watcher's copies of the control words.
+    /// The control warp's copies of the control words.
     pub stopping: AtomicU32,
     pub retiring: AtomicU32,
     pub cancel_until: AtomicU32,
     pub cancel_count: AtomicU32,
-    /// The crew will serve nothing more in this lease.
+    /// The workers will serve nothing more in this lease.
     pub quitting: AtomicU32,
     /// The pollers are to exit.
     pub leaving: AtomicU32,
     /// A handler has panicked.
     pub panicked: AtomicU32,
-    /// The round of the roll call that this lane last checked in to, plus one.
+    /// The round of the exit vote that this lane last checked in to, plus one.
     pub checked_in: Var<u32>,
-    /// When this lane first answered the roll call, or zero.
+    /// When this lane first answered the exit vote, or zero.
     pub answered_at: Var<u64>,
     /// The first window entry that is not whole, and the first that cannot be batched.
     pub first_missing: AtomicU32,
@@ -186,7 +186,7 @@ pub struct Desk {
     pub grid_width: Var<u32>,
     /// The largest failure that the running exchange has brought, and zero between exchanges.
     pub grid_failure: AtomicU64,
-    pub plan: Var<Plan>,
+    pub info: Var<LeaseInfo>,
     pub panic_site: Var<PanicSite>,
     pub partials: Var<[Words; 8 * PARTIAL_BYTES / 16]>,
     /// For each window entry: the tag words of its head.
@@ -196,47 +196,47 @@ pub struct Desk {
     /// For each running request: its number, and the count of cancellations at which it was last
     /// found wanted.
     pub cleared: [Var<[u32; 2]>; WINDOW],
-    benches: [Bench; COPIES],
+    scouts: [ScoutStaging; COPIES],
     pub input: Var<[Words; SMALL_BYTES / 16 + 1]>,
     pub window: Var<[Words; WINDOW * ENTRY_CELLS]>,
     pub output: Var<[Words; STAGE_CELLS]>,
 }
 
-impl Desk {
+impl BlockState {
     #[inline(always)]
-    pub fn plan(&self) -> &Plan {
-        // SAFETY: the plan is written once, before the barrier that starts the lease.
-        unsafe { &*self.plan.ptr() }
+    pub fn info(&self) -> &LeaseInfo {
+        // SAFETY: the info is written once, before the barrier that starts the lease.
+        unsafe { &*self.info.ptr() }
     }
 
     #[inline(always)]
-    pub fn board(&self) -> &Board {
+    pub fn page(&self) -> &ControlPage {
         // SAFETY: the host keeps a lease's memory until it has left, here and below.
-        unsafe { &*self.plan().board }
+        unsafe { &*self.info().page }
     }
 
     #[inline(always)]
-    pub fn home(&self) -> &Home {
-        // SAFETY: see `board`.
-        unsafe { &*self.plan().home }
+    pub fn saved(&self) -> &SavedState {
+        // SAFETY: see `page`.
+        unsafe { &*self.info().saved }
     }
 
     #[inline(always)]
     pub fn common(&self) -> &Common {
-        // SAFETY: see `board`.
-        unsafe { &*(self.plan().launch.common as *const Common) }
+        // SAFETY: see `page`.
+        unsafe { &*(self.info().launch.common as *const Common) }
     }
 
     /// Whether this block is the grid's leader or one of its followers.
     #[cfg(target_arch = "nvptx64")]
     #[inline(always)]
     pub fn in_grid(&self) -> bool {
-        crate::platform::has_grid() && self.plan().in_grid != 0
+        crate::platform::has_grid() && self.info().in_grid != 0
     }
 
     #[inline(always)]
-    pub fn bench(&self, scout: usize) -> &Bench {
-        &self.benches[scout.min(COPIES - 1)]
+    pub fn scout(&self, scout: usize) -> &ScoutStaging {
+        &self.scouts[scout.min(COPIES - 1)]
     }
 
     /// Where a request of `len` bytes is staged.
@@ -245,7 +245,7 @@ impl Desk {
         select_unpredictable(
             len <= SMALL_BYTES,
             self.input.ptr().cast(),
-            self.plan().large_input,
+            self.info().large_input,
         )
     }
 
@@ -255,7 +255,7 @@ impl Desk {
         select_unpredictable(
             len <= SMALL_BYTES,
             self.output.ptr().cast(),
-            self.plan().large_output,
+            self.info().large_output,
         )
     }
 
@@ -281,11 +281,11 @@ impl Desk {
 
     /// The header of a window entry that is known to be whole.
     #[inline(always)]
-    pub fn entry_request(&self, entry: usize) -> Request {
-        Request(Head::unpack(self.tags[entry % WINDOW].get().0))
+    pub fn entry_request(&self, entry: usize) -> RequestHead {
+        RequestHead(Head::unpack(self.tags[entry % WINDOW].get().0))
     }
 
-    /// Keeps a copy of [`Control::cancels`](crate::wire::Control::cancels).
+    /// Keeps a copy of [`HostWords::cancels`](crate::wire::HostWords::cancels).
     #[inline(always)]
     pub fn note_cancels(&self, cancels: u64) {
         self.cancel_until.store(cancels as u32, Relaxed);

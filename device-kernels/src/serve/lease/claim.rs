@@ -14,7 +14,7 @@ pub struct Claim {
 
 impl Claim {
     const BUSY: u32 = 1;
-    /// The watcher wants the lane, so no new job may start.
+    /// The control warp wants the lane, so no new job may start.
     const WANTED: u32 = 2;
 
     /// Looks at an idle lane after which no other scout has its next request.

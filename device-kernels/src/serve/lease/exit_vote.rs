@@ -1,4 +1,4 @@
-//! The roll call by which lanes agree to leave.
+//! The exit vote by which lanes agree to leave.
 //!
 //! A successor starts only when every block has left, so a lane that left alone would be dead
 //! while another finished a long handler. Past the deadline each lane therefore *checks in* between
@@ -15,10 +15,10 @@
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::platform::{invite_successor, now_ns, relax};
-use crate::serve::lease::block::Desk;
+use crate::serve::lease::block::BlockState;
 
 /// How long the first vote of a lease waits.
-const FIRST_PATIENCE_NS: u64 = 100_000;
+const FIRST_WAIT_NS: u64 = 100_000;
 
 /// How long the GPU takes to put an invited successor in line.
 const NOTICE_NS: u64 = if cfg!(target_arch = "nvptx64") {
@@ -29,9 +29,9 @@ const NOTICE_NS: u64 = if cfg!(target_arch = "nvptx64") {
 
 /// Three counts of lanes, the round, and two flags.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Roll(u64);
+pub struct ExitVote(u64);
 
-impl Roll {
+impl ExitVote {
     const PRESENT: u64 = 1;
     const CHECKED_IN: u64 = 1 << 12;
     const VOTED: u64 = 1 << 24;
@@ -39,13 +39,13 @@ impl Roll {
     const OVERTIME: u64 = 1 << 62;
     const AGREED: u64 = 1 << 63;
 
-    fn word(desk: &Desk) -> &AtomicU64 {
-        &desk.common().rolls[desk.plan().launch.lease as usize % 4]
+    fn word(block: &BlockState) -> &AtomicU64 {
+        &block.common().exit_votes[block.info().launch.lease as usize % 4]
     }
 
     #[inline(always)]
-    pub fn read(desk: &Desk) -> Self {
-        Self(Self::word(desk).load(Relaxed))
+    pub fn read(block: &BlockState) -> Self {
+        Self(Self::word(block).load(Relaxed))
     }
 
     fn count(self, unit: u64) -> u64 {
@@ -60,8 +60,8 @@ impl Roll {
         self.0 & Self::AGREED != 0
     }
 
-    fn has_me(self, desk: &Desk) -> bool {
-        desk.checked_in.get() == self.round() + 1
+    fn has_me(self, block: &BlockState) -> bool {
+        block.checked_in.get() == self.round() + 1
     }
 
     fn complete(self) -> bool {
@@ -69,13 +69,13 @@ impl Roll {
     }
 
     /// Applies `change` to the latest roll, for which `self` is a guess.
-    fn update(mut self, desk: &Desk, change: impl Fn(Self) -> u64) -> Self {
+    fn update(mut self, block: &BlockState, change: impl Fn(Self) -> u64) -> Self {
         loop {
             let mut next = Self(change(self));
             if next.count(Self::VOTED) == next.count(Self::PRESENT) {
                 next.0 |= Self::AGREED;
             }
-            match Self::word(desk).compare_exchange(self.0, next.0, Relaxed, Relaxed) {
+            match Self::word(block).compare_exchange(self.0, next.0, Relaxed, Relaxed) {
                 Ok(_) => return next,
                 Err(latest) => self = Self(latest),
             }
@@ -84,17 +84,17 @@ impl Roll {
 
     /// Counts this lane in. Only lanes that are on the GPU count, so one that waits for an SM
     /// cannot keep the others there.
-    pub fn join(desk: &Desk) -> Self {
-        desk.checked_in.set(0);
-        desk.answered_at.set(0);
-        desk.common().rolls[(desk.plan().launch.lease as usize + 2) % 4].store(0, Relaxed);
-        Self(Self::word(desk).fetch_add(Self::PRESENT, Relaxed) + Self::PRESENT)
+    pub fn join(block: &BlockState) -> Self {
+        block.checked_in.set(0);
+        block.answered_at.set(0);
+        block.common().exit_votes[(block.info().launch.lease as usize + 2) % 4].store(0, Relaxed);
+        Self(Self::word(block).fetch_add(Self::PRESENT, Relaxed) + Self::PRESENT)
     }
 
     /// Counts this lane out, and hurries the others.
-    pub fn resign(self, desk: &Desk) {
-        self.update(desk, |roll| {
-            let checked_in = if roll.has_me(desk) {
+    pub fn resign(self, block: &BlockState) {
+        self.update(block, |roll| {
+            let checked_in = if roll.has_me(block) {
                 Self::CHECKED_IN
             } else {
                 0
@@ -103,44 +103,44 @@ impl Roll {
         });
     }
 
-    /// Whether the lane should stop between requests and call [`Roll::answer`].
+    /// Whether the lane should stop between requests and call [`ExitVote::answer`].
     #[inline(always)]
-    pub fn calls(self, desk: &Desk, now: u64) -> bool {
-        let notice = if desk.answered_at.get() == 0 {
+    pub fn calls(self, block: &BlockState, now: u64) -> bool {
+        let notice = if block.answered_at.get() == 0 {
             NOTICE_NS
         } else {
             0
         };
-        self.overtime(desk, now + notice)
-            && (self.agreed() || !self.has_me(desk) || self.complete())
+        self.overtime(block, now + notice)
+            && (self.agreed() || !self.has_me(block) || self.complete())
     }
 
     #[inline(always)]
-    fn overtime(self, desk: &Desk, now: u64) -> bool {
-        self.0 & Self::OVERTIME != 0 || now >= desk.plan().deadline
+    fn overtime(self, block: &BlockState, now: u64) -> bool {
+        self.0 & Self::OVERTIME != 0 || now >= block.info().deadline
     }
 
     /// Takes the lane's next step towards leaving. Returns whether the lanes agreed to.
-    pub fn answer(self, desk: &Desk) -> bool {
-        let (now, retiring) = (now_ns(), desk.retiring.load(Relaxed) != 0);
-        if desk.answered_at.get() == 0 {
-            desk.answered_at.set(now);
+    pub fn answer(self, block: &BlockState) -> bool {
+        let (now, retiring) = (now_ns(), block.retiring.load(Relaxed) != 0);
+        if block.answered_at.get() == 0 {
+            block.answered_at.set(now);
             invite_successor();
         }
-        let agreed = (retiring || self.overtime(desk, now)) && self.vote(desk);
+        let agreed = (retiring || self.overtime(block, now)) && self.vote(block);
         // After a handler that overran the deadline, the invitation has only just gone out.
-        while agreed && !retiring && now_ns() < desk.answered_at.get() + NOTICE_NS / 2 {
+        while agreed && !retiring && now_ns() < block.answered_at.get() + NOTICE_NS / 2 {
             relax();
         }
         agreed
     }
 
     /// Checks in and, if everyone has, votes.
-    fn vote(mut self, desk: &Desk) -> bool {
-        if !self.agreed() && !self.has_me(desk) {
+    fn vote(mut self, block: &BlockState) -> bool {
+        if !self.agreed() && !self.has_me(block) {
             // The round cannot end before this lane has checked in, unless it joined late.
-            self = self.update(desk, |roll| (roll.0 + Self::CHECKED_IN) | Self::OVERTIME);
-            desk.checked_in.set(self.round() + 1);
+            self = self.update(block, |roll| (roll.0 + Self::CHECKED_IN) | Self::OVERTIME);
+            block.checked_in.set(self.round() + 1);
         }
         if self.agreed() || !self.complete() {
             return self.agreed();
@@ -150,10 +150,10 @@ impl Roll {
         let overdue = if round == 0 {
             0
         } else {
-            start.saturating_sub(desk.plan().deadline.min(desk.answered_at.get()))
+            start.saturating_sub(block.info().deadline.min(block.answered_at.get()))
         };
-        let patience = FIRST_PATIENCE_NS * (1 + u64::from(round)) + 2 * overdue;
-        self = self.update(desk, |roll| {
+        let patience = FIRST_WAIT_NS * (1 + u64::from(round)) + 2 * overdue;
+        self = self.update(block, |roll| {
             if in_round(roll) {
                 roll.0 + Self::VOTED
             } else {
@@ -162,12 +162,12 @@ impl Roll {
         });
         while in_round(self) {
             relax();
-            self = Self::read(desk);
-            let stop = desk.board().control.stop.load(Relaxed) != 0;
+            self = Self::read(block);
+            let stop = block.page().control.stop.load(Relaxed) != 0;
             if stop || now_ns().saturating_sub(start) > patience {
                 let counts = (Self::ROUND - 1) & !(Self::CHECKED_IN - 1);
                 let next_round = |roll: Self| (roll.0 & !counts) + Self::ROUND;
-                self = self.update(desk, |roll| {
+                self = self.update(block, |roll| {
                     if in_round(roll) {
                         next_round(roll)
                     } else {

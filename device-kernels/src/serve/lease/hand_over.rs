@@ -3,120 +3,125 @@
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crate::platform::now_ns;
-use crate::serve::lease::block::{Desk, Plan};
-use crate::serve::lease::exit_vote::Roll;
-use crate::serve::poll::control::Orders;
+use crate::serve::lease::block::{BlockState, LeaseInfo};
+use crate::serve::lease::exit_vote::ExitVote;
+use crate::serve::poll::control::ControlWords;
 use crate::wire::{
-    Board, Cell, HEAD_CELLS, Home, Launch, Residence, Ring, SEQ_MASK, atomic, release,
+    Cell, ControlPage, HEAD_CELLS, Launch, LeaseStatus, Ring, SEQ_MASK, SavedState, atomic, release,
 };
 
 /// A gap between two leases counts as a stall from this length on.
 const LATE_NS: u64 = 1_000_000;
 
-/// Gives the zeroed device memory of `block` its first values, and returns its state's address.
+/// Gives the zeroed device memory of block `index` its first values, and returns its state's address.
 ///
 /// # Safety
 /// `launch` describes live memory, and no lease has run.
-pub unsafe fn prepare(launch: &Launch, block: u32) -> *mut u8 {
-    let memory = launch.home(block);
-    // SAFETY: a block's memory opens with its home.
-    unsafe { &*memory.cast::<Home>() }
+pub unsafe fn prepare(launch: &Launch, index: u32) -> *mut u8 {
+    let memory = launch.saved(index);
+    // SAFETY: a block's memory opens with its saved state.
+    unsafe { &*memory.cast::<SavedState>() }
         .cursor
         .store(launch.first_seq & SEQ_MASK, Relaxed);
     memory.wrapping_add(launch.sizes.state_at())
 }
 
-/// Sets up the desk of `block`.
+/// Sets up the block state of block `index`.
 ///
 /// # Safety
 /// `launch` describes memory that lives until the lease has left, and no other thread is using
-/// the desk.
+/// the block state.
 #[inline(always)]
-pub unsafe fn furnish(desk: &Desk, launch: &Launch, block: u32) {
-    let lane = block.min(launch.lanes - 1);
+pub unsafe fn set_up(block: &BlockState, launch: &Launch, index: u32) {
+    let lane = index.min(launch.lanes - 1);
     // SAFETY: the caller's promise.
     let ring =
         |first: u64| unsafe { Ring::new(first as *const Cell, lane as usize, launch.geometry) };
-    desk.plan.set(Plan {
+    block.info.set(LeaseInfo {
         launch: *launch,
         requests: ring(launch.requests),
         replies: ring(launch.replies),
-        board: (launch.boards as *const Board).wrapping_add(lane as usize),
-        memory: launch.home(block),
-        large_input: launch.home(block).wrapping_add(launch.sizes.input_at()),
-        large_output: launch.home(block).wrapping_add(launch.sizes.output_at()),
-        home: launch.home(lane).cast(),
+        page: (launch.pages as *const ControlPage).wrapping_add(lane as usize),
+        memory: launch.saved(index),
+        large_input: launch.saved(index).wrapping_add(launch.sizes.input_at()),
+        large_output: launch.saved(index).wrapping_add(launch.sizes.output_at()),
+        saved: launch.saved(lane).cast(),
         lane,
-        rank: block - lane,
+        rank: index - lane,
         in_grid: u32::from(launch.grid_blocks > 0 && lane == launch.lanes - 1),
         deadline: now_ns().saturating_add(launch.lease_ns),
     });
-    desk.stopping.store(0, Relaxed);
-    desk.retiring.store(0, Relaxed);
-    desk.quitting.store(0, Relaxed);
-    desk.leaving.store(0, Relaxed);
-    desk.panicked.store(0, Relaxed);
-    desk.width.store(
-        desk.home().width.load(Relaxed).max(HEAD_CELLS as u32),
+    block.stopping.store(0, Relaxed);
+    block.retiring.store(0, Relaxed);
+    block.quitting.store(0, Relaxed);
+    block.leaving.store(0, Relaxed);
+    block.panicked.store(0, Relaxed);
+    block.width.store(
+        block.saved().width.load(Relaxed).max(HEAD_CELLS as u32),
         Relaxed,
     );
-    desk.last_cells.set(HEAD_CELLS as u32);
+    block.last_cells.set(HEAD_CELLS as u32);
     // Shared memory may hold what another runtime left there.
-    desk.cleared.iter().for_each(|mark| mark.set([u32::MAX; 2]));
+    block
+        .cleared
+        .iter()
+        .for_each(|mark| mark.set([u32::MAX; 2]));
 }
 
-/// Takes over the lane from the last lease. The claim is left held, for the crew to release.
+/// Takes over the lane from the last lease. The claim is left held, for the workers to release.
 #[inline(always)]
-pub fn arrive(desk: &Desk) {
-    let (home, board) = (desk.home(), desk.board());
-    let (cursor, left_at) = (home.cursor.load(Relaxed), home.left_at.load(Relaxed));
-    desk.claim.open(cursor);
+pub fn arrive(block: &BlockState) {
+    let (saved, page) = (block.saved(), block.page());
+    let (cursor, left_at) = (saved.cursor.load(Relaxed), saved.left_at.load(Relaxed));
+    block.claim.open(cursor);
     // E6: either the host sees this lease, or this lease sees the stop.
-    publish_residence(desk, true);
+    publish_lease_status(block, true);
     atomic::fence(SeqCst);
-    let (orders, roll) = (Orders::read(desk), Roll::join(desk));
-    if orders.mirror(desk) || roll.calls(desk, 0) {
-        desk.claim.want();
+    let (orders, roll) = (ControlWords::read(block), ExitVote::join(block));
+    if orders.mirror(block) || roll.calls(block, 0) {
+        block.claim.want();
     }
     let gap = now_ns().saturating_sub(left_at);
     if left_at != 0 && gap > LATE_NS {
-        board
-            .stalled_ns
-            .store(home.stalled_ns.fetch_add(gap, Relaxed) + gap, Relaxed);
-        board
-            .late_leases
-            .store(home.late_leases.fetch_add(1, Relaxed) + 1, Relaxed);
+        page.stalled_ns
+            .store(saved.stalled_ns.fetch_add(gap, Relaxed) + gap, Relaxed);
+        page.late_leases
+            .store(saved.late_leases.fetch_add(1, Relaxed) + 1, Relaxed);
     }
 }
 
-/// Hands the lane to the next lease. The crew has passed a barrier since its last reply.
+/// Hands the lane to the next lease. The workers have passed a barrier since its last reply.
 #[inline(always)]
-pub fn depart(desk: &Desk) {
-    let home = desk.home();
-    home.cursor.store(desk.claim.cursor(), Relaxed);
-    home.width.store(desk.width.load(Relaxed), Relaxed);
-    home.left_at.store(
-        if desk.retiring.load(Relaxed) != 0 {
+pub fn depart(block: &BlockState) {
+    let saved = block.saved();
+    saved.cursor.store(block.claim.cursor(), Relaxed);
+    saved.width.store(block.width.load(Relaxed), Relaxed);
+    saved.left_at.store(
+        if block.retiring.load(Relaxed) != 0 {
             0
         } else {
             now_ns()
         },
         Relaxed,
     );
-    desk.board()
+    block
+        .page()
         .events_dropped
-        .store(home.events_dropped.load(Relaxed), Relaxed);
+        .store(saved.events_dropped.load(Relaxed), Relaxed);
     // E7: whoever sees that the lease has left sees every reply that it wrote.
     release();
-    publish_residence(desk, false);
+    publish_lease_status(block, false);
 }
 
 #[inline(always)]
-fn publish_residence(desk: &Desk, resident: bool) {
-    let residence = Residence {
-        lease: desk.plan().launch.lease,
+fn publish_lease_status(block: &BlockState, resident: bool) {
+    let lease_status = LeaseStatus {
+        lease: block.info().launch.lease,
         resident,
-        cursor: desk.claim.cursor(),
+        cursor: block.claim.cursor(),
     };
-    desk.board().residence.store(residence.pack(), Relaxed);
+    block
+        .page()
+        .lease_status
+        .store(lease_status.pack(), Relaxed);
 }

@@ -8,12 +8,12 @@ use core::hint::cold_path;
 
 use crate::abi::status;
 use crate::platform::warp::{self, Each};
-use crate::platform::{self, crew};
+use crate::platform::{self, workers};
 use crate::serve::execute::staging::{follow_width, put_cell, stage};
-use crate::serve::lease::block::{Bench, Desk, Job};
+use crate::serve::lease::block::{BlockState, Job, ScoutStaging};
 use crate::wire::{
-    CELL_BYTES, Cell, HEAD_CELLS, Head, NARROW_CELLS, Reply, Request, SEQ_MASK, Strip, Words,
-    acquire, head_tag, tail_tag,
+    CELL_BYTES, Cell, Column, HEAD_CELLS, Head, NARROW_CELLS, ReplyHead, RequestHead, SEQ_MASK,
+    Words, acquire, head_tag, tail_tag,
 };
 
 /// How far past the cursor a request may be when the read that finds it starts. With the host's
@@ -25,18 +25,18 @@ const NOT_RUN: u64 = u64::MAX;
 
 /// What a poller's turn came to.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Turn {
+pub enum PollResult {
     Nothing,
     /// The scout has answered a request.
     Served,
-    /// The crew has a job.
+    /// The workers have a job.
     Posted,
-    /// The crew has the order to leave.
+    /// The workers have the order to leave.
     Left,
 }
 
 /// What a warp read: `ROWS` cells for each thread.
-pub struct Sight<const ROWS: usize> {
+pub struct Snapshot<const ROWS: usize> {
     cells: Each<[Words; ROWS]>,
     /// The payload bytes in those cells.
     reach: u32,
@@ -46,14 +46,14 @@ pub struct Sight<const ROWS: usize> {
 
 /// A request that a warp has seen and that may be yet to run.
 #[derive(Clone, Copy)]
-pub struct Sighting {
+pub struct Found {
     pub seq: u32,
-    pub request: Request,
+    pub request: RequestHead,
     /// Whether the warp has all of it, rather than just its head.
     pub whole: bool,
 }
 
-impl<const ROWS: usize> Sight<ROWS> {
+impl<const ROWS: usize> Snapshot<ROWS> {
     /// Reads the first `width` of `cells`.
     #[inline(always)]
     pub fn read(cells: &[Cell], width: u32, cursor: u32) -> Self {
@@ -82,7 +82,7 @@ impl<const ROWS: usize> Sight<ROWS> {
     }
 
     /// Whether every cell that was read belongs to request `seq` (E1). What they should hold is
-    /// worked out while the read is on its way, so this is quicker than [`Sight::request`].
+    /// worked out while the read is on its way, so this is quicker than [`Snapshot::request`].
     #[inline(always)]
     fn all_of(&self, seq: u32) -> bool {
         self.cells.all(|thread, rows| {
@@ -106,7 +106,7 @@ impl<const ROWS: usize> Sight<ROWS> {
 
     /// The request in the cells, unless they are stale or half written.
     #[inline(always)]
-    pub fn request(&self) -> Option<Sighting> {
+    pub fn request(&self) -> Option<Found> {
         let tags = self.tags();
         let (lead, head) = (Head::lead(tags[0], self.cursor), Head::unpack(tags));
         let seq = (self.cursor + lead) & SEQ_MASK;
@@ -125,9 +125,9 @@ impl<const ROWS: usize> Sight<ROWS> {
                     sound & ((in_head & head_ok) | (!in_head & tail_ok))
                 })
         });
-        sound.then_some(Sighting {
+        sound.then_some(Found {
             seq,
-            request: Request(head),
+            request: RequestHead(head),
             whole,
         })
     }
@@ -142,91 +142,91 @@ impl<const ROWS: usize> Sight<ROWS> {
         });
     }
 
-    /// Takes the lane and hands the request to the crew, unless another warp was first. With
+    /// Takes the lane and hands the request to the workers, unless another warp was first. With
     /// `patient` it waits for the requests before it.
     #[inline(always)]
-    pub fn post(&self, desk: &Desk, sighting: Sighting, flags: u32, patient: bool) -> Turn {
-        let Sighting {
+    pub fn post(&self, block: &BlockState, found: Found, flags: u32, patient: bool) -> PollResult {
+        let Found {
             seq,
             request,
             whole,
-        } = sighting;
-        let mut suspect = desk.maybe_cancelled(seq);
-        if !desk.claim.take(seq) {
+        } = found;
+        let mut suspect = block.maybe_cancelled(seq);
+        if !block.claim.take(seq) {
             cold_path();
-            if !(patient && desk.claim.take_in_turn(seq, REACH)) {
-                return Turn::Nothing;
+            if !(patient && block.claim.take_in_turn(seq, REACH)) {
+                return PollResult::Nothing;
             }
-            let cursor = warp::uniform(desk.claim.cursor());
+            let cursor = warp::uniform(block.claim.cursor());
             if cursor != seq {
-                desk.job.set(Job::order(cursor, Job::BEHIND));
-                crew::wake();
-                return Turn::Posted;
+                block.job.set(Job::order(cursor, Job::BEHIND));
+                workers::wake();
+                return PollResult::Posted;
             }
-            suspect = desk.maybe_cancelled(seq);
+            suspect = block.maybe_cancelled(seq);
         }
-        self.stage_at(desk.input.ptr().cast());
+        self.stage_at(block.input.ptr().cast());
         let flags =
             flags | (u32::from(!whole) * Job::PARTIAL) | (u32::from(suspect) * Job::SUSPECT);
         // Every thread writes the same value, which is quicker than choosing one.
-        desk.job.set(Job {
+        block.job.set(Job {
             request,
             seq,
             flags,
         });
-        if request.has(Request::FENCED | Request::READS) {
+        if request.has(RequestHead::FENCED | RequestHead::READS) {
             acquire(); // E3, E4
         }
-        crew::wake();
-        Turn::Posted
+        workers::wake();
+        PollResult::Posted
     }
 }
 
 /// A warp that reads one timed copy.
 pub struct Scout<'a> {
     copy: &'a [Cell],
-    bench: &'a Bench,
+    scout: &'a ScoutStaging,
     /// Where each thread's cell of a reply goes.
-    strips: Each<Strip>,
+    columns: Each<Column>,
 }
 
 impl<'a> Scout<'a> {
     #[inline(always)]
-    pub fn new(desk: &'a Desk, index: usize) -> Self {
-        let plan = desk.plan();
+    pub fn new(block: &'a BlockState, index: usize) -> Self {
+        let info = block.info();
         Self {
-            copy: plan.requests.copy(index),
-            bench: desk.bench(index),
-            strips: Each::new(|thread| plan.replies.strip(thread)),
+            copy: info.requests.copy(index),
+            scout: block.scout(index),
+            columns: Each::new(|thread| info.replies.column(thread)),
         }
     }
 
     /// Reads `width` cells of the copy, and acts on them.
     #[inline(always)]
-    pub fn look<const ROWS: usize>(&self, desk: &Desk, width: u32) -> Turn {
-        let (cursor, busy) = desk.claim.peek();
-        let sight = Sight::<ROWS>::read(self.copy, width, cursor);
+    pub fn look<const ROWS: usize>(&self, block: &BlockState, width: u32) -> PollResult {
+        let (cursor, busy) = block.claim.peek();
+        let snapshot = Snapshot::<ROWS>::read(self.copy, width, cursor);
         let expected = (cursor + u32::from(busy)) & SEQ_MASK;
         // A cancellation that comes during the read is too late, as one just after it would be.
-        let doubtful = desk.maybe_cancelled(expected);
-        let small_below = platform::opaque(if doubtful { 0 } else { sight.reach + 1 });
+        let doubtful = block.maybe_cancelled(expected);
+        let small_below = platform::opaque(if doubtful { 0 } else { snapshot.reach + 1 });
         if ROWS == 1 {
-            sight.stage_at(self.bench.input.ptr().cast());
+            snapshot.stage_at(self.scout.input.ptr().cast());
             warp::sync();
         }
-        let (request, seq) = (Request(Head::unpack(sight.tags())), expected);
-        if !sight.all_of(expected) {
+        let (request, seq) = (RequestHead(Head::unpack(snapshot.tags())), expected);
+        if !snapshot.all_of(expected) {
             cold_path();
-            match sight.request() {
-                Some(sighting) if sighting.seq == expected => {}
-                Some(sighting) => return sight.post(desk, sighting, 0, true),
-                None => return Turn::Nothing,
+            match snapshot.request() {
+                Some(found) if found.seq == expected => {}
+                Some(found) => return snapshot.post(block, found, 0, true),
+                None => return PollResult::Nothing,
             }
         }
         if ROWS == 1
             && request.is_plain_below(small_below)
             && let Some(turn) = self.serve(
-                desk,
+                block,
                 Job {
                     request,
                     seq,
@@ -236,12 +236,12 @@ impl<'a> Scout<'a> {
         {
             return turn;
         }
-        sight.post(
-            desk,
-            Sighting {
+        snapshot.post(
+            block,
+            Found {
                 seq,
                 request,
-                whole: request.0.within(sight.reach),
+                whole: request.0.within(snapshot.reach),
             },
             0,
             true,
@@ -250,24 +250,24 @@ impl<'a> Scout<'a> {
 
     /// Runs the staged request and answers it, unless the lane is not free for it.
     #[inline(always)]
-    fn serve(&self, desk: &Desk, job: Job) -> Option<Turn> {
+    fn serve(&self, block: &BlockState, job: Job) -> Option<PollResult> {
         let (input, output) = (
-            self.bench.input.ptr().cast(),
-            desk.output.ptr().cast::<u8>(),
+            self.scout.input.ptr().cast(),
+            block.output.ptr().cast::<u8>(),
         );
         let (op, len) = (job.request.op(), job.request.0.bytes() as u32);
         warp::first(|| {
             let mut outcome = NOT_RUN;
 
-            if desk.claim.take_alone(job.seq) {
-                desk.job.set(job);
+            if block.claim.take_alone(job.seq) {
+                block.job.set(job);
                 // SAFETY: the request is staged whole, and the host has checked it against the
                 // manifest.
-                outcome = unsafe { platform::run_express(op, input, len, output) };
+                outcome = unsafe { platform::run_inlined(op, input, len, output) };
             }
-            self.bench.outcome.set(outcome);
+            self.scout.outcome.set(outcome);
         });
-        let outcome = self.bench.outcome.get();
+        let outcome = self.scout.outcome.get();
         // SAFETY: the staging area holds more than a warp's cells. Another warp may be writing it
         // only if this one has not run the request, and then the words are not used.
         let word = |index: usize| unsafe { output.cast::<u32>().add(index).read_volatile() };
@@ -275,11 +275,11 @@ impl<'a> Scout<'a> {
         // Success is status zero, so this also catches every failure.
         if outcome > (NARROW_CELLS * CELL_BYTES) as u64 {
             cold_path();
-            return (outcome != NOT_RUN).then(|| hand_over(desk, job, outcome));
+            return (outcome != NOT_RUN).then(|| hand_over(block, job, outcome));
         }
-        let reply = Reply::new(status::OK, 0, outcome as usize, false);
-        payloads.visit_with(&self.strips, |thread, payload, strip| {
-            let (cell, tag) = (strip.at(job.request.slot()), reply.0.tag(job.seq, thread));
+        let reply = ReplyHead::new(status::OK, 0, outcome as usize, false);
+        payloads.visit_with(&self.columns, |thread, payload, column| {
+            let (cell, tag) = (column.at(job.request.slot()), reply.0.tag(job.seq, thread));
             if reply.0.has_cell(thread) {
                 // SAFETY: the cell is the reply's, and the request names a slot of this ring.
                 unsafe { put_cell(cell, *payload, tag) };
@@ -287,27 +287,27 @@ impl<'a> Scout<'a> {
         });
         warp::sync();
         warp::first(|| {
-            follow_width(desk, job.request);
-            desk.claim.release(1);
+            follow_width(block, job.request);
+            block.claim.release(1);
         });
-        Some(Turn::Served)
+        Some(PollResult::Served)
     }
 }
 
-/// Leaves a reply that a warp cannot write to the crew.
+/// Leaves a reply that a warp cannot write to the workers.
 #[inline(always)]
-fn hand_over(desk: &Desk, job: Job, outcome: u64) -> Turn {
+fn hand_over(block: &BlockState, job: Job, outcome: u64) -> PollResult {
     let panicked = (outcome >> 32) as u32 == status::PANICKED;
-    desk.outcome.set(outcome);
-    desk.job.set(Job {
+    block.outcome.set(outcome);
+    block.job.set(Job {
         flags: if panicked { Job::PANICKED } else { Job::RAN },
         ..job
     });
-    crew::wake();
+    workers::wake();
     // On the GPU the thread that panicked has exited, so this warp can poll no more.
     #[cfg(target_arch = "nvptx64")]
     if panicked {
         platform::exit();
     }
-    Turn::Posted
+    PollResult::Posted
 }

@@ -1,42 +1,42 @@
 //! Messages cross whole, whichever of their cells are seen first (E1 to E3).
 
 use warpmail_device::abi::status;
-use warpmail_device::wire::{HEAD_BYTES, HEAD_PERIOD, Request, SEQ_BITS};
+use warpmail_device::wire::{HEAD_BYTES, HEAD_PERIOD, RequestHead, SEQ_BITS};
 
-use super::rig::{BATCHED, ECHO, LONG, Rig, Shape, model, until};
-use crate::lane::Envelope;
+use super::rig::{BATCHED, ECHO, LONG, Rig, RigShape, model, until};
+use crate::lane::RequestKind;
 use crate::lane::cells::{load_tail, store_tail};
-use crate::lane::turn::FLAG_BITS;
+use crate::lane::guard::FLAG_BITS;
 use crate::lane::write::tail_of;
 use crate::sync::Ordering::Relaxed;
 
 /// The serve loop against a caller. A missing cell would read as zeros, which no byte is.
-fn round_trip(shape: Shape, envelope: Envelope, len: usize) {
+fn round_trip(shape: RigShape, kind: RequestKind, len: usize) {
     model(1, move || {
         let (rig, message) = (Rig::new(shape), Vec::from_iter(1..=len as u8));
         let device = rig.spawn(Rig::serve);
-        let place = rig.send(envelope, &message).unwrap();
-        assert_eq!(until(|| rig.collect(place)), (status::OK, message));
+        let id = rig.send(kind, &message).unwrap();
+        assert_eq!(until(|| rig.collect(id)), (status::OK, message));
         rig.retire();
-        assert_eq!(device.join().unwrap(), u32::from(envelope.op == ECHO.op));
+        assert_eq!(device.join().unwrap(), u32::from(kind.op == ECHO.op));
     });
 }
 
 #[test]
 fn a_tagged_message_is_not_torn() {
-    round_trip(Shape::TAGGED, ECHO, LONG + 12);
+    round_trip(RigShape::TAGGED, ECHO, LONG + 12);
 }
 
 #[test]
 fn a_streamed_reply_is_not_torn() {
     model(1, || {
         let (rig, message) = (
-            Rig::new(Shape::TAGGED),
+            Rig::new(RigShape::TAGGED),
             Vec::from_iter(1..=HEAD_BYTES as u8),
         );
         let device = rig.spawn(Rig::serve);
-        let (place, mut reply) = (rig.send(ECHO, &message).unwrap(), [0; HEAD_BYTES]);
-        until(|| rig.lane.take_head(place, &mut reply).then_some(()));
+        let (id, mut reply) = (rig.send(ECHO, &message).unwrap(), [0; HEAD_BYTES]);
+        until(|| rig.lane.take_head(id, &mut reply).then_some(()));
         assert_eq!(reply[..], message);
         rig.retire();
         device.join().unwrap();
@@ -45,36 +45,36 @@ fn a_streamed_reply_is_not_torn() {
 
 #[test]
 fn a_timed_copy_is_not_torn_and_runs_once() {
-    round_trip(Shape::COPIED, ECHO, LONG);
+    round_trip(RigShape::COPIED, ECHO, LONG);
 }
 
 #[test]
 fn a_tagged_batch_is_not_torn() {
-    round_trip(Shape::TAGGED, BATCHED, LONG);
+    round_trip(RigShape::TAGGED, BATCHED, LONG);
 }
 
 #[test]
 fn a_fenced_message_is_ordered() {
-    round_trip(Shape::FENCED, ECHO, 16);
+    round_trip(RigShape::FENCED, ECHO, 16);
 }
 
 #[test]
 fn a_fenced_batch_is_ordered() {
-    round_trip(Shape::FENCED, BATCHED, LONG);
+    round_trip(RigShape::FENCED, BATCHED, LONG);
 }
 
-/// The same for a request that no poller sees, because the crew finds it behind another.
-fn behind_another(shape: Shape, envelope: Envelope, len: usize) {
+/// The same for a request that no poller sees, because the workers find it behind another.
+fn behind_another(shape: RigShape, kind: RequestKind, len: usize) {
     model(1, move || {
         let (rig, message) = (
-            Rig::new(Shape { slots: 2, ..shape }),
+            Rig::new(RigShape { slots: 2, ..shape }),
             Vec::from_iter(1..=len as u8),
         );
-        let flags = Request::BACKLOG;
-        rig.send(Envelope { flags, ..ECHO }, &[]).unwrap();
+        let flags = RequestHead::BACKLOG;
+        rig.send(RequestKind { flags, ..ECHO }, &[]).unwrap();
         let device = rig.spawn(Rig::serve);
-        let place = rig.send(envelope, &message).unwrap();
-        assert_eq!(until(|| rig.collect(place)), (status::OK, message));
+        let id = rig.send(kind, &message).unwrap();
+        assert_eq!(until(|| rig.collect(id)), (status::OK, message));
         rig.retire();
         device.join().unwrap();
     });
@@ -82,17 +82,17 @@ fn behind_another(shape: Shape, envelope: Envelope, len: usize) {
 
 #[test]
 fn a_head_in_a_backlog_is_not_torn() {
-    behind_another(Shape::TAGGED, ECHO, HEAD_BYTES);
+    behind_another(RigShape::TAGGED, ECHO, HEAD_BYTES);
 }
 
 #[test]
 fn a_fenced_message_in_a_backlog_is_ordered() {
-    behind_another(Shape::FENCED, ECHO, 16);
+    behind_another(RigShape::FENCED, ECHO, 16);
 }
 
 #[test]
 fn a_fenced_batch_in_a_backlog_is_ordered() {
-    behind_another(Shape::FENCED, BATCHED, LONG);
+    behind_another(RigShape::FENCED, BATCHED, LONG);
 }
 
 /// As if `requests` more had gone through other slots.
@@ -106,7 +106,7 @@ fn skip(rig: &Rig, requests: u64) {
 #[test]
 fn an_old_head_does_not_outlive_its_tag() {
     model(0, || {
-        let rig = Rig::new(Shape::TAGGED);
+        let rig = Rig::new(RigShape::TAGGED);
         let old = rig.send(ECHO, &[]).unwrap();
         rig.answer(old);
         rig.collect(old).unwrap();
@@ -118,7 +118,7 @@ fn an_old_head_does_not_outlive_its_tag() {
 #[test]
 fn an_old_timed_copy_does_not_outlive_its_tag() {
     model(0, || {
-        let rig = Rig::new(Shape::COPIED);
+        let rig = Rig::new(RigShape::COPIED);
         let old = rig.send(ECHO, &[]).unwrap();
         rig.answer(old);
         rig.collect(old).unwrap();
@@ -134,11 +134,11 @@ fn an_old_timed_copy_does_not_outlive_its_tag() {
 #[test]
 fn wipe_against_reply() {
     model(1, || {
-        let rig = Rig::new(Shape::TAGGED);
+        let rig = Rig::new(RigShape::TAGGED);
         skip(&rig, HEAD_PERIOD);
         let device = rig.spawn(|rig| rig.serve_from(HEAD_PERIOD as u32));
-        let place = rig.send(BATCHED, &[1; LONG]).unwrap();
-        assert_eq!(until(|| rig.collect(place)), (status::OK, vec![1; LONG]));
+        let id = rig.send(BATCHED, &[1; LONG]).unwrap();
+        assert_eq!(until(|| rig.collect(id)), (status::OK, vec![1; LONG]));
         rig.retire();
         device.join().unwrap();
     });
@@ -147,7 +147,7 @@ fn wipe_against_reply() {
 #[test]
 fn an_old_tail_or_cancellation_does_not_outlive_its_tag() {
     model(0, || {
-        let rig = Rig::new(Shape::TAGGED);
+        let rig = Rig::new(RigShape::TAGGED);
         let (parts, old) = (&rig.lane.parts, rig.send(ECHO, &[1; LONG]).unwrap());
         rig.lane.cancel(old);
         store_tail(tail_of(&parts.replies, 0), old.seq as u32, &[1; 12]);
@@ -158,6 +158,6 @@ fn an_old_tail_or_cancellation_does_not_outlive_its_tag() {
         for ring in [&parts.requests, &parts.replies] {
             assert!(!load_tail(tail_of(ring, 0), new.seq as u32, &mut [0; 12]));
         }
-        assert_eq!(rig.lane.board().cancelled[0].load(Relaxed), 0);
+        assert_eq!(rig.lane.page().cancelled[0].load(Relaxed), 0);
     });
 }

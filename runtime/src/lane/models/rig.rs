@@ -7,14 +7,15 @@ use loom::thread::{self, JoinHandle};
 use warpmail_device::__private::HostBlock;
 use warpmail_device::abi::status;
 use warpmail_device::wire::{
-    BATCH_BYTES, Board, Cell, Geometry, Home, Launch, Reply, Request, Ring, Sizes,
+    BATCH_BYTES, Cell, ControlPage, Geometry, Launch, ReplyHead, RequestHead, Ring, SavedState,
+    Sizes,
 };
 use warpmail_device::{Failure, Thread};
 
 use crate::lane::cells::{pack_head, store_cells};
-use crate::lane::{Envelope, Lane, Parts, Place};
+use crate::lane::{Lane, LaneParts, RequestId, RequestKind};
 use crate::program::Program;
-use crate::sync::Bell;
+use crate::sync::Notify;
 
 /// Four cells of head and one of tail.
 pub const LONG: usize = 60;
@@ -56,12 +57,12 @@ warpmail_device::program! {
     thread Hold(()) -> () = hold;
 }
 
-pub const ECHO: Envelope = Envelope { op: 0, flags: 0 };
-pub const BATCHED: Envelope = Envelope {
+pub const ECHO: RequestKind = RequestKind { op: 0, flags: 0 };
+pub const BATCHED: RequestKind = RequestKind {
     op: 1,
-    flags: Request::BATCH,
+    flags: RequestHead::BATCH,
 };
-pub const HOLD: Envelope = Envelope { op: 2, flags: 0 };
+pub const HOLD: RequestKind = RequestKind { op: 2, flags: 0 };
 
 /// Runs `body` under every schedule with that many `preemptions`, and every stale read.
 pub fn model(preemptions: usize, body: impl Fn() + Send + Sync + Copy + 'static) {
@@ -86,13 +87,13 @@ pub fn join<const N: usize>(threads: [JoinHandle<()>; N]) {
 }
 
 #[derive(Clone, Copy)]
-pub struct Shape {
+pub struct RigShape {
     pub slots: usize,
     pub tagged: bool,
     pub copies: usize,
 }
 
-impl Shape {
+impl RigShape {
     pub const TAGGED: Self = Self {
         slots: 1,
         tagged: true,
@@ -110,24 +111,27 @@ impl Shape {
 
 /// Device memory, which loom does not model: only the one block uses it.
 #[repr(align(128))]
-struct Memory(std::cell::UnsafeCell<[u8; 1024]>);
+struct DeviceMemory(std::cell::UnsafeCell<[u8; 1024]>);
 
 pub struct Rig {
     pub lane: Lane,
-    pub keeper: Arc<Bell>,
-    pub poller: Bell,
+    pub launcher: Arc<Notify>,
+    pub poller: Notify,
     launch: Launch,
-    _memory: (Box<[Cell]>, Box<Board>, Box<Memory>),
+    _memory: (Box<[Cell]>, Box<ControlPage>, Box<DeviceMemory>),
 }
 
 // SAFETY: only the thread that serves the lane uses the device memory.
 unsafe impl Sync for Rig {}
 
 impl Rig {
-    pub fn new(shape: Shape) -> Arc<Self> {
+    pub fn new(shape: RigShape) -> Arc<Self> {
         let geometry = Geometry::new(shape.slots, BATCH_BYTES, shape.tagged);
         let cells: Box<[Cell]> = (0..2 * geometry.cells()).map(|_| Cell::default()).collect();
-        let (board, memory) = (Box::<Board>::default(), Box::new(Memory([0; 1024].into())));
+        let (page, memory) = (
+            Box::<ControlPage>::default(),
+            Box::new(DeviceMemory([0; 1024].into())),
+        );
         let limit = BATCH_BYTES as u32;
         let sizes = Sizes {
             state: 16,
@@ -135,12 +139,12 @@ impl Rig {
             reply: limit,
             ..Sizes::default()
         };
-        assert!(sizes.block_bytes() + sizes.common_bytes(false) <= size_of::<Memory>());
+        assert!(sizes.block_bytes() + sizes.common_bytes(false) <= size_of::<DeviceMemory>());
         let launch = Launch {
             requests: cells.as_ptr() as u64,
             replies: cells[geometry.cells()..].as_ptr() as u64,
-            boards: &raw const *board as u64,
-            homes: memory.0.get() as u64,
+            pages: &raw const *page as u64,
+            saved_states: memory.0.get() as u64,
             common: memory.0.get() as u64 + sizes.block_bytes() as u64,
             lease_ns: u64::MAX,
             geometry,
@@ -151,25 +155,25 @@ impl Rig {
             // SAFETY: a launch is all integers.
             ..unsafe { std::mem::zeroed() }
         };
-        let keeper = Arc::<Bell>::default();
+        let launcher = Arc::<Notify>::default();
         // SAFETY: the memory is new, holds two rings, and is dropped after the lane.
         let lane = unsafe {
-            Lane::new(Parts {
+            Lane::new(LaneParts {
                 requests: Ring::new(cells.as_ptr(), 0, geometry),
                 replies: Ring::new(cells.as_ptr(), 1, geometry),
-                board: &raw const *board,
+                page: &raw const *page,
                 copies: shape.copies,
                 write_combined: false,
                 first_seq: 0,
-                keeper: keeper.clone(),
+                launcher: launcher.clone(),
                 params: Arc::default(),
             })
         };
-        let _memory = (cells, board, memory);
+        let _memory = (cells, page, memory);
         Arc::new(Self {
             lane,
-            keeper,
-            poller: Bell::default(),
+            launcher,
+            poller: Notify::default(),
             launch,
             _memory,
         })
@@ -195,13 +199,15 @@ impl Rig {
             first_seq,
             ..self.launch
         };
-        // SAFETY: the program is used only natively. The memory suits it, and starts with a home.
+        // SAFETY: the program is used only natively. The memory suits it, and starts with a saved state.
         unsafe {
             let native = Program::from_ptx::<Modelled>("").native;
             let mut block = HostBlock::prepare(native, launch, 0).unwrap();
-            (*launch.home(0).cast::<Home>()).width.store(5, Relaxed);
+            (*launch.saved(0).cast::<SavedState>())
+                .width
+                .store(5, Relaxed);
             block.serve(launch);
-            *launch.home(0).add(launch.sizes.state_at()).cast()
+            *launch.saved(0).add(launch.sizes.state_at()).cast()
         }
     }
 
@@ -211,26 +217,29 @@ impl Rig {
     }
 
     /// Stands in for the device where a model is about the host alone: writes an empty reply.
-    pub fn answer(&self, place: Place) {
-        let head = pack_head(Reply::new(status::OK, 0, 0, false).0, place.seq as u32, &[]);
-        store_cells(self.lane.parts.replies.head(place.slot as usize), &head);
+    pub fn answer(&self, id: RequestId) {
+        let head = pack_head(
+            ReplyHead::new(status::OK, 0, 0, false).0,
+            id.seq as u32,
+            &[],
+        );
+        store_cells(self.lane.parts.replies.head(id.slot as usize), &head);
     }
 
     /// `None` if the lane is closed or full.
-    pub fn send(&self, envelope: Envelope, bytes: &[u8]) -> Option<Place> {
-        let burst = envelope.flags & Request::BATCH != 0;
+    pub fn send(&self, kind: RequestKind, bytes: &[u8]) -> Option<RequestId> {
+        let burst = kind.flags & RequestHead::BATCH != 0;
         // SAFETY: the models send each operation its own input.
-        unsafe { self.lane.turn()?.push(envelope, &[], bytes, burst) }
+        unsafe { self.lane.guard()?.push(kind, &[], bytes, burst) }
     }
 
     /// The reply's status and payload, if all of it has come. The slot is then free.
-    pub fn collect(&self, place: Place) -> Option<(u32, Vec<u8>)> {
-        let arrival = self.lane.arrival(place)?;
+    pub fn collect(&self, id: RequestId) -> Option<(u32, Vec<u8>)> {
+        let arrival = self.lane.arrival(id)?;
         let mut bytes = vec![0; arrival.reply.0.bytes().min(BATCH_BYTES)];
         // SAFETY: that is no longer than the reply, and the caller owns the slot.
-        unsafe { self.lane.read(place, &arrival, &mut bytes) }.then(|| {
-            self.lane
-                .release(place, arrival.reply.status() == status::OK);
+        unsafe { self.lane.read(id, &arrival, &mut bytes) }.then(|| {
+            self.lane.release(id, arrival.reply.status() == status::OK);
             (arrival.reply.status(), bytes)
         })
     }

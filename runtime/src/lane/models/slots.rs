@@ -5,16 +5,16 @@ use std::task::{Wake, Waker};
 
 use loom::thread;
 
-use super::rig::{ECHO, Rig, Shape, join, model, until};
-use crate::lane::Place;
-use crate::sync::Bell;
+use super::rig::{ECHO, Rig, RigShape, join, model, until};
+use crate::lane::RequestId;
+use crate::sync::Notify;
 
 #[test]
 fn claim_against_claim() {
     model(3, || {
-        let rig = Rig::new(Shape {
+        let rig = Rig::new(RigShape {
             slots: 2,
-            ..Shape::TAGGED
+            ..RigShape::TAGGED
         });
         let other = rig.spawn(|rig| rig.send(ECHO, &[]).unwrap());
         let (mine, other) = (rig.send(ECHO, &[]).unwrap(), other.join().unwrap());
@@ -26,11 +26,11 @@ fn claim_against_claim() {
 #[test]
 fn taking_a_lane_against_a_shared_request() {
     model(3, || {
-        let rig = Rig::new(Shape::TAGGED);
+        let rig = Rig::new(RigShape::TAGGED);
         let shared = rig.spawn(|rig| {
             // SAFETY: an empty request fits any ring.
-            (rig.lane.shared_turn())
-                .and_then(|mut turn| unsafe { turn.push(ECHO, &[], &[], false) })
+            (rig.lane.shared_guard())
+                .and_then(|mut guard| unsafe { guard.push(ECHO, &[], &[], false) })
         });
         assert!(rig.lane.take());
         let before = rig.lane.submitted();
@@ -41,7 +41,7 @@ fn taking_a_lane_against_a_shared_request() {
 #[test]
 fn abandon_against_complete() {
     model(2, || {
-        let rig = Rig::new(Shape::TAGGED);
+        let rig = Rig::new(RigShape::TAGGED);
         let old = rig.send(ECHO, &[]).unwrap();
         let device = rig.spawn(move |rig| rig.answer(old));
         let monitor = rig.spawn(|rig| rig.lane.sweep());
@@ -56,23 +56,23 @@ fn abandon_against_complete() {
 }
 
 #[test]
-fn a_keepsake_against_complete() {
+fn a_retained_against_complete() {
     /// Like a buffer, it must not be dropped before the device has finished.
-    struct Keepsake(Arc<Rig>, Place);
+    struct Retained(Arc<Rig>, RequestId);
 
-    impl Drop for Keepsake {
+    impl Drop for Retained {
         fn drop(&mut self) {
             assert!(std::thread::panicking() || self.0.lane.succeeded(self.1).is_some());
         }
     }
 
     model(2, || {
-        let rig = Rig::new(Shape::TAGGED);
-        let place = rig.send(ECHO, &[]).unwrap();
-        let device = rig.spawn(move |rig| rig.answer(place));
+        let rig = Rig::new(RigShape::TAGGED);
+        let id = rig.send(ECHO, &[]).unwrap();
+        let device = rig.spawn(move |rig| rig.answer(id));
         let monitor = rig.spawn(|rig| rig.lane.sweep());
         rig.lane
-            .abandon(place, Some(Box::new(Keepsake(rig.clone(), place))));
+            .abandon(id, Some(Box::new(Retained(rig.clone(), id))));
         rig.lane.sweep();
         join([device, monitor]);
         assert_eq!((rig.lane.free_slots(), rig.lane.finished()), (1, (1, 0)));
@@ -81,39 +81,39 @@ fn a_keepsake_against_complete() {
 }
 
 #[derive(Default)]
-struct Sleeper(Bell);
+struct Sleeper(Notify);
 
 impl Wake for Sleeper {
     fn wake(self: Arc<Self>) {
-        self.0.ring();
+        self.0.notify();
     }
 }
 
 /// Sleeps, as a caller does, until the poller says that the reply has come.
-fn sleep_for(rig: &Rig, place: Place) {
+fn sleep_for(rig: &Rig, id: RequestId) {
     let sleeper = Arc::<Sleeper>::default();
-    rig.lane.watch(place, Some(&Waker::from(sleeper.clone())));
-    rig.poller.ring();
+    rig.lane.watch(id, Some(&Waker::from(sleeper.clone())));
+    rig.poller.notify();
     sleeper.0.wait(None);
 }
 
 #[test]
 fn sleep_against_wake() {
     model(2, || {
-        let rig = Rig::new(Shape::TAGGED);
-        let place = rig.send(ECHO, &[]).unwrap();
-        let device = rig.spawn(move |rig| rig.answer(place));
+        let rig = Rig::new(RigShape::TAGGED);
+        let id = rig.send(ECHO, &[]).unwrap();
+        let device = rig.spawn(move |rig| rig.answer(id));
         let poller = rig.spawn(|rig| {
             loop {
-                match rig.lane.attend(0) {
+                match rig.lane.wake_ready(0) {
                     (0, 0) => rig.poller.wait(None),
                     (0, _) => thread::yield_now(),
                     _ => return,
                 }
             }
         });
-        sleep_for(&rig, place);
-        assert!(rig.lane.head_arrived(place));
+        sleep_for(&rig, id);
+        assert!(rig.lane.head_arrived(id));
         join([device, poller]);
     });
 }
@@ -121,16 +121,16 @@ fn sleep_against_wake() {
 #[test]
 fn a_late_wake_against_the_slot_s_next_request() {
     model(3, || {
-        let rig = Rig::new(Shape::TAGGED);
+        let rig = Rig::new(RigShape::TAGGED);
         let (old, waker) = (rig.send(ECHO, &[]).unwrap(), Waker::noop());
         rig.lane.watch(old, Some(waker));
         rig.answer(old);
-        let poller = rig.spawn(|rig| rig.lane.attend(0));
+        let poller = rig.spawn(|rig| rig.lane.wake_ready(0));
         until(|| rig.collect(old));
         let new = rig.send(ECHO, &[]).unwrap();
         rig.lane.watch(new, Some(waker));
         poller.join().unwrap();
         // The new request is still watched, which is all that cancels it at a deadline.
-        assert_eq!(rig.lane.attend(0), (0, 1));
+        assert_eq!(rig.lane.wake_ready(0), (0, 1));
     });
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::module::{Function, Module, Signature};
+use super::module::{Function, Module, Prototype};
 use super::statement::declared;
 
 /// The functions that have a body, numbered in the module's order.
@@ -25,11 +25,11 @@ pub struct Site {
     /// Its place in the caller's body.
     pub statement: usize,
     pub targets: Vec<usize>,
-    pub kind: Kind,
+    pub kind: CallKind,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum CallKind {
     /// A direct call that cannot lead back to the caller by direct calls.
     Plain,
     Recursive,
@@ -54,7 +54,7 @@ fn pointed_to(module: &Module<'_>, numbers: &HashMap<&str, usize>) -> Vec<usize>
 /// The sizes in the prototype that has `label`, which is the last such before statement `at`.
 fn prototype(function: &Function<'_>, at: usize, label: &str) -> Option<[Vec<usize>; 2]> {
     let place = (0..at).rfind(|place| function.body[*place].label() == Some(label))?;
-    Signature::of(&function.body[place + 1].0).map(|signature| signature.sizes())
+    Prototype::of(&function.body[place + 1].0).map(|signature| signature.sizes())
 }
 
 /// What `starts` lead to through the calls that `follow` accepts, themselves included.
@@ -85,14 +85,14 @@ impl CallGraph {
             let call = function.body[statement].call()?;
             let (kind, targets) = match call.prototype {
                 // The driver sees to the stack of its own functions, such as `vprintf`.
-                None => (Kind::Plain, vec![*numbers.get(&*call.target.text)?]),
+                None => (CallKind::Plain, vec![*numbers.get(&*call.target.text)?]),
                 Some(label) => {
                     let (wanted, mut targets) = (
                         prototype(function, statement, &label.text),
                         pointed_to.clone(),
                     );
                     targets.retain(|target| wanted.as_ref().is_none_or(|w| *w == sizes[*target]));
-                    (Kind::Indirect, targets)
+                    (CallKind::Indirect, targets)
                 }
             };
             Some(Site {
@@ -121,12 +121,16 @@ impl CallGraph {
     }
 
     fn find_recursion(&mut self) {
-        let direct = |from| reach(&self.functions, [from], |site| site.kind != Kind::Indirect);
+        let direct = |from| {
+            reach(&self.functions, [from], |site| {
+                site.kind != CallKind::Indirect
+            })
+        };
         let reaches: Vec<_> = (0..self.functions.len()).map(direct).collect();
         for (caller, node) in self.functions.iter_mut().enumerate() {
             for site in &mut node.calls {
-                if site.kind == Kind::Plain && reaches[site.targets[0]].contains(&caller) {
-                    site.kind = Kind::Recursive;
+                if site.kind == CallKind::Plain && reaches[site.targets[0]].contains(&caller) {
+                    site.kind = CallKind::Recursive;
                 }
             }
         }

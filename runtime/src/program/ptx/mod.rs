@@ -40,7 +40,7 @@ const SERVICES: [&str; 11] = [
 ];
 /// What is then inlined into the serve loop: the name that it calls, and the function behind that.
 const HANDLERS: [(&str, &str); 2] = [
-    ("warpmail_express", "warpmail_v1_run_thread"),
+    ("warpmail_inlined", "warpmail_v1_run_thread"),
     ("warpmail_v1_run_block", "warpmail_v1_run_block"),
 ];
 

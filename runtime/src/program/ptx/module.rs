@@ -30,13 +30,13 @@ pub struct Function<'a> {
 }
 
 /// The name of a function or a prototype, and the name and size of each result and parameter.
-pub struct Signature<'s> {
+pub struct Prototype<'s> {
     pub name: &'s str,
     pub results: Vec<(&'s str, usize)>,
     pub parameters: Vec<(&'s str, usize)>,
 }
 
-impl<'s> Signature<'s> {
+impl<'s> Prototype<'s> {
     /// Reads what follows `.func`, `.entry` or `.callprototype` in `tokens`.
     pub fn of(tokens: &'s [Token<'_>]) -> Option<Self> {
         fn list<'s, 'a>(tokens: &'s [Token<'a>]) -> (Vec<(&'s str, usize)>, &'s [Token<'a>]) {
@@ -69,8 +69,8 @@ fn opens_function(token: &Token<'_>) -> bool {
 }
 
 impl Function<'_> {
-    pub fn signature(&self) -> Signature<'_> {
-        Signature::of(&self.head).expect("the parser takes no function without one")
+    pub fn signature(&self) -> Prototype<'_> {
+        Prototype::of(&self.head).expect("the parser takes no function without one")
     }
 
     pub fn name(&self) -> &str {
@@ -98,9 +98,9 @@ impl Function<'_> {
     }
 }
 
-struct Parser<'a>(Peekable<vec::IntoIter<Token<'a>>>);
+struct PtxParser<'a>(Peekable<vec::IntoIter<Token<'a>>>);
 
-impl<'a> Parser<'a> {
+impl<'a> PtxParser<'a> {
     /// `first` and the tokens after it, up to the one that is `last`, outside all brackets.
     fn until(
         &mut self,
@@ -183,7 +183,7 @@ impl<'a> Parser<'a> {
         else {
             return Ok(Item::Directive(Statement(head)));
         };
-        Signature::of(&head)
+        Prototype::of(&head)
             .ok_or_else(|| invalid(format_args!("the function on line {line} has no name")))?;
         let body = match end.is("{") {
             true => self.body(end)?,
@@ -195,7 +195,7 @@ impl<'a> Parser<'a> {
 
 /// The statements of `code`, which this crate wrote, to go into a body.
 pub fn statements(code: &str) -> Vec<Statement<'static>> {
-    let mut parser = Parser(own_tokens(code).into_iter().peekable());
+    let mut parser = PtxParser(own_tokens(code).into_iter().peekable());
     let mut next = || parser.0.next().map(|first| parser.statement(first));
     let statements: Result<_> = std::iter::from_fn(&mut next).collect();
     statements.expect("it is this crate's own text")
@@ -217,7 +217,7 @@ fn own_tokens(code: &str) -> Vec<Token<'static>> {
 
 impl<'a> Module<'a> {
     pub fn parse(text: &'a str) -> Result<Self> {
-        let mut parser = Parser(tokenize(text)?.into_iter().peekable());
+        let mut parser = PtxParser(tokenize(text)?.into_iter().peekable());
         let mut next = || parser.0.next().map(|first| parser.item(first));
         std::iter::from_fn(&mut next)
             .collect::<Result<_>>()

@@ -7,7 +7,7 @@
 
 use std::collections::HashMap;
 
-use super::calls::{CallGraph, Kind, Node, Site};
+use super::calls::{CallGraph, CallKind, Node, Site};
 use super::module::{Item, Module, directive, statements};
 use super::serve::{SHARED, applied};
 use super::statement::Statement;
@@ -124,7 +124,7 @@ impl Guards {
         callers.sort_unstable();
         callers.into_iter().flat_map(|caller| {
             let calls = self.graph.functions[caller].calls.iter();
-            (calls.filter(|site| site.kind != Kind::Plain)).map(move |site| (caller, site))
+            (calls.filter(|site| site.kind != CallKind::Plain)).map(move |site| (caller, site))
         })
     }
 
@@ -136,7 +136,7 @@ impl Guards {
             let calls = self.graph.functions[caller].calls.iter();
             let callees = calls.flat_map(|site| site.targets.iter().map(|to| (site.kind, *to)));
             let deepest = callees.map(|(kind, callee)| match kind {
-                Kind::Plain => depths[callee],
+                CallKind::Plain => depths[callee],
                 _ => guarded(callee),
             });
             depths[caller] = frames[caller].saturating_add(deepest.max().unwrap_or(0));
@@ -181,7 +181,7 @@ impl Guards {
         let least_bytes = of_kernels(&nested).min(each_once);
         let recursive = self
             .sites()
-            .filter(|(_, site)| site.kind == Kind::Recursive);
+            .filter(|(_, site)| site.kind == CallKind::Recursive);
         let recursion = (recursive.map(|(caller, _)| frames[caller]).max()).map_or(0, |frame| {
             let (least, most) = RECURSION_BYTES;
             frame.saturating_mul(RECURSION_LEVELS).clamp(least, most)

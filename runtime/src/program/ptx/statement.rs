@@ -9,7 +9,7 @@ use super::token::Token;
 pub struct Statement<'a>(pub Vec<Token<'a>>);
 
 /// The parts of a `call` instruction.
-pub struct Call<'s, 'a> {
+pub struct CallParts<'s, 'a> {
     pub results: Vec<&'s Token<'a>>,
     /// A function, or a register that points to one.
     pub target: &'s Token<'a>,
@@ -111,7 +111,7 @@ impl<'a> Statement<'a> {
         split_at_commas(self.0.get(range).unwrap_or_default())
     }
 
-    pub fn call(&self) -> Option<Call<'_, 'a>> {
+    pub fn call(&self) -> Option<CallParts<'_, 'a>> {
         fn list<'s, 'a>(operand: &&'s [Token<'a>]) -> Option<Vec<&'s Token<'a>>> {
             let (inside, _) = parenthesised(operand)?;
             Some(inside.iter().filter(|token| !token.is(",")).collect())
@@ -119,7 +119,7 @@ impl<'a> Statement<'a> {
         let operands = self.is_a("call").then(|| self.operands())?;
         let at = operands.iter().position(|part| !part[0].is("("))?;
         let after = &operands[at + 1..];
-        Some(Call {
+        Some(CallParts {
             results: operands[..at].iter().find_map(list).unwrap_or_default(),
             target: &operands[at][0],
             arguments: after.iter().find_map(list).unwrap_or_default(),

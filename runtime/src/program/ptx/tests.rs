@@ -107,7 +107,7 @@ fn a_body_that_is_not_understood_stays_a_call() {
         let joined = join(&program("", code), HOPPER).unwrap();
         let kernel = body(&joined, "warpmail_serve");
         assert!(!kernel.contains(&spaced(code)), "{code}");
-        assert!(!joined.text.contains("warpmail_express,"), "{code}");
+        assert!(!joined.text.contains("warpmail_inlined,"), "{code}");
     }
 }
 
@@ -282,7 +282,7 @@ fn only_a_program_that_can_recurse_or_call_through_a_pointer_gets_guards() {
 }
 
 #[test]
-fn a_pointer_can_lead_to_any_function_of_its_type_whose_address_is_taken() {
+fn a_pointer_can_args_to_any_function_of_its_type_whose_address_is_taken() {
     let items = ".func leaf () { ret; }
         .func small (.param .b32 x) { call leaf; ret; }
         .func wide (.param .b64 x) { ret; }

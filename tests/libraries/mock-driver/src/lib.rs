@@ -1,6 +1,6 @@
 //! A stand-in for `libcuda.so.1`, so that the CUDA backend can be tested with no GPU.
 //!
-//! It has the functions that start-up, the keeper and held streams need, and runs the built-in
+//! It has the functions that start-up, the launcher and held streams need, and runs the built-in
 //! program on threads.
 //!
 //! It counts calls and live objects, notes misuse, and fails or blocks when the `mock_` functions

@@ -9,21 +9,21 @@ use crate::settings::{Backend, Residency, Settings};
 use crate::sync::{Mutex, Process};
 
 /// How long a drop after the runtime's end waits for its free.
-const PATIENCE: Duration = Duration::from_millis(100);
+const TIMEOUT: Duration = Duration::from_millis(100);
 
-type Litter = Box<dyn Send>;
+type Item = Box<dyn Send>;
 
-pub struct Janitor {
+pub struct FreeQueue {
     /// `None` once the runtime has ended.
-    sender: Mutex<Option<Sender<Litter>>>,
-    receiver: Receiver<Litter>,
+    sender: Mutex<Option<Sender<Item>>>,
+    receiver: Receiver<Item>,
     backend: Backend,
     /// A dedicated kernel never leaves, and a free that waits for it holds up other driver calls.
     pub defers: bool,
     process: Process,
 }
 
-impl Janitor {
+impl FreeQueue {
     pub fn new(settings: &Settings) -> Self {
         let (sender, receiver) = unbounded();
         Self {
@@ -35,7 +35,7 @@ impl Janitor {
         }
     }
 
-    /// The thread's body, if this backend needs one. It ends after [`Janitor::dismiss`].
+    /// The thread's body, if this backend needs one. It ends after [`FreeQueue::dismiss`].
     pub fn body(&self) -> Option<impl FnOnce() + Send + use<>> {
         let (receiver, defers) = (self.receiver.clone(), self.defers);
         (self.backend == Backend::Cuda).then_some(move || match defers {
@@ -48,19 +48,19 @@ impl Janitor {
         self.sender.lock().take();
     }
 
-    /// Drops `litter`, which the device has finished with, without waiting for the kernel.
-    pub fn dispose(&self, litter: impl Send + 'static) {
+    /// Drops `item`, which the device has finished with, without waiting for the kernel.
+    pub fn dispose(&self, item: impl Send + 'static) {
         if self.process.forked() {
-            return std::mem::forget(litter);
+            return std::mem::forget(item);
         }
         if self.backend == Backend::Cpu {
-            return drop(litter);
+            return drop(item);
         }
         if let Some(sender) = &*self.sender.lock() {
             // This holds a receiver, so sending cannot fail.
-            _ = sender.send(Box::new(litter));
+            _ = sender.send(Box::new(item));
             return;
         }
-        discard_aside(litter, PATIENCE);
+        discard_aside(item, TIMEOUT);
     }
 }

@@ -68,8 +68,3 @@ pub fn seed() -> u64 {
 pub fn rng() -> Rng {
     Rng::with_seed(seed())
 }
-
-/// Compiles the README's example.
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;

@@ -1,4 +1,5 @@
-//! The contract between a program and the serve loop. `include/warpmail.cuh` is its C++ twin.
+//! The contract between a program and the serve loop. A test writes `include/warpmail/abi.cuh`
+//! from this file.
 //!
 //! A program is a PTX module without a kernel. It exports four C functions:
 //!
@@ -30,19 +31,12 @@
 //!
 //! Every field of a struct ends in a comma, and `{}0` is the type that holds nothing.
 
+pub use crate::wire::{BLOCK_THREADS, EVENT_BYTES, EXCHANGE_BYTES, SMALL_BYTES};
+
 /// The version in the names of a program's exports.
 pub const VERSION: u32 = 1;
-/// The threads that run a block-wide handler.
-pub const BLOCK_THREADS: usize = 256;
-/// A fixed-size output up to this size goes to the `output` argument of [`Run`]. Every other
-/// output goes to the address that the `output` service returns.
-pub const SMALL_BYTES: usize = 8192;
-/// The largest event or log line.
-pub const EVENT_BYTES: usize = 240;
 /// The bytes that each warp has in the area of the `partials` service.
 pub const PARTIAL_BYTES: usize = 32;
-/// The most that all blocks together can pass through one `exchange`.
-pub const EXCHANGE_BYTES: usize = 64 * 1024;
 /// On the length of an output: it is at the address of the `destination` service already.
 pub const DELIVERED: u32 = 1 << 31;
 /// A flag of `exchange`: it also orders writes to buffers between blocks.
@@ -59,6 +53,18 @@ pub type Run = unsafe fn(op: u32, input: *const u8, len: u32, output: *mut u8) -
 pub type Init = unsafe fn(state: *mut u8);
 /// Writes as much of the manifest as fits, and returns its whole length.
 pub type Describe = unsafe fn(out: *mut u8, capacity: u32) -> u32;
+
+/// A program compiled for the host.
+#[cfg(not(target_arch = "nvptx64"))]
+#[derive(Clone, Copy, Debug)]
+pub struct Native {
+    /// Runs `thread` operations.
+    pub run_thread: Run,
+    /// Runs `block` and `grid` operations.
+    pub run_block: Run,
+    /// Initialises a lane's state.
+    pub init: Init,
+}
 
 /// How a request ended. The value that goes with each is named in brackets.
 pub mod status {
@@ -106,33 +112,42 @@ pub struct BufferArg {
     pub pitch: u64,
 }
 
-/// Declares the services once: as imports in a program, and as exports in the serve loop.
-macro_rules! services {
+/// Declares the services for a program: as imports on the GPU, and through a trait on the CPU.
+macro_rules! declare {
     ($($(#[$doc:meta])* fn $name:ident($($arg:ident: $ty:ty),*) $(-> $ret:ty)?;)*) => {
-        #[cfg(all(target_arch = "nvptx64", not(warpmail_serve)))]
-        unsafe extern "C" {
-            $(
-                $(#[$doc])*
-                #[link_name = concat!("warpmail_", stringify!($name))]
-                pub(crate) fn $name($($arg: $ty),*) $(-> $ret)?;
-            )*
+        #[cfg(target_arch = "nvptx64")]
+        unsafe extern "C" {$(
+            $(#[$doc])*
+            #[link_name = concat!("warpmail_", stringify!($name))]
+            pub(crate) fn $name($($arg: $ty),*) $(-> $ret)?;
+        )*}
+
+        #[cfg(not(target_arch = "nvptx64"))]
+        pub(crate) trait Services {
+            $(unsafe fn $name(&self, $($arg: $ty),*) $(-> $ret)?;)*
         }
         $(
             $(#[$doc])*
-            #[cfg(any(not(target_arch = "nvptx64"), warpmail_serve))]
-            #[cfg_attr(warpmail_serve, unsafe(export_name = concat!("warpmail_", stringify!($name))))]
-            #[allow(dead_code, unused_unsafe, reason = "not every service needs each")]
-            #[cfg_attr(not(warpmail_serve), inline(always))]
-            pub(crate) unsafe extern "C-unwind" fn $name($($arg: $ty),*) $(-> $ret)? {
-                // SAFETY: only handlers call services, so a block state is current, and the caller
-                // keeps the service's own contract.
-                unsafe { crate::serve::execute::services::$name(crate::platform::block(), $($arg),*) }
+            #[cfg(not(target_arch = "nvptx64"))]
+            #[allow(dead_code, reason = "a handler on the CPU does not need every service")]
+            pub(crate) unsafe fn $name($($arg: $ty),*) $(-> $ret)? {
+                let services = SERVICES.with(core::cell::Cell::get).expect("a handler is running");
+                // SAFETY: they outlive the handler, which keeps the service's own contract.
+                unsafe { (*services).$name($($arg),*) }
             }
         )*
     };
 }
 
-services! {
+#[cfg(not(target_arch = "nvptx64"))]
+crate::platform::thread_local! {
+    /// The services of the block that this thread stands in for, if any.
+    pub(crate) static SERVICES: core::cell::Cell<Option<*const dyn Services>> = Default::default();
+}
+
+/// Gives the list of services to the macro `$then`.
+#[rustfmt::skip]
+macro_rules! services { ($then:ident) => { $then! {
     /// The lane's state, aligned to 16. Each block of a grid has its own copy.
     fn state() -> *mut u8;
     /// The parameters for this request, aligned to 16.
@@ -170,4 +185,7 @@ services! {
     fn exchange(parts: *mut u8, each: u32, flags: u32, failure: u64) -> u64;
     /// Fails the running request and ends the lease. It does not return on the GPU.
     fn panic(file: *const u8, len: u32, line: u32);
-}
+}}}
+pub(crate) use services;
+
+services!(declare);

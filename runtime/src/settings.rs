@@ -69,7 +69,7 @@ pub enum RequestMemory {
 pub enum WaitPolicy {
     /// Keep the core, for callers that each have one.
     Spin,
-    /// Spin for this long, then sleep until the runtime's poller thread sees the reply.
+    /// Spin for this long, then sleep until the runtime's monitor thread sees the reply.
     SpinThenSleep(Duration),
 }
 
@@ -97,6 +97,7 @@ pub struct Settings {
     pub(crate) device_pool_bytes: usize,
     pub(crate) first_seq: u64,
     pub(crate) first_lease: u32,
+    pub(crate) thread_per_block: bool,
 }
 
 impl Settings {
@@ -123,6 +124,7 @@ impl Settings {
             device_pool_bytes: 4 << 30,
             first_seq: 0,
             first_lease: 1,
+            thread_per_block: false,
         }
     }
 }

@@ -38,9 +38,9 @@ pub fn on_gpu() -> bool {
     backend() == Backend::Cuda
 }
 
-/// The default settings, on the backend under test.
+/// The default settings, on the backend under test. On the CPU a grid has a thread for each block.
 pub fn builder() -> Builder {
-    Runtime::builder().backend(backend())
+    Runtime::builder().backend(backend()).__thread_per_block()
 }
 
 /// The PTX of a test program, which `cargo ptx` writes. Without that file it is a note that a start

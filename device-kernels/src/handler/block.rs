@@ -4,6 +4,7 @@ use core::fmt;
 use core::marker::PhantomData;
 use core::ptr;
 
+use super::barrier::{barrier, sync};
 use super::message::Message;
 use super::shared::on_chip;
 use super::{Failure, Handlers, Level, Reply, RowsMut, Shared, Thread, report};
@@ -37,12 +38,6 @@ pub struct Block<'a, P> {
     pub(super) used: usize,
     /// Whether every block of a grid runs this code.
     pub(super) replicated: bool,
-}
-
-#[inline(always)]
-pub(super) fn sync() {
-    // SAFETY: safe code gives all threads of a block the same control flow.
-    unsafe { abi::sync() }
 }
 
 /// Calls `body` once for each index below `count`, between two barriers.
@@ -221,15 +216,12 @@ impl<'a, P: Handlers> Block<'a, P> {
         if !self.replicated {
             return stop;
         }
-        super::grid::barrier(
-            false,
-            if stop {
-                Err(Failure::INTERRUPTED)
-            } else {
-                Ok(())
-            },
-        )
-        .is_err()
+        let mine = if stop {
+            Err(Failure::INTERRUPTED)
+        } else {
+            Ok(())
+        };
+        barrier(false, mine).is_err()
     }
 
     /// Whether this thread speaks for all that run the same code.

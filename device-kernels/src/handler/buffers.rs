@@ -3,16 +3,14 @@
 use core::marker::PhantomData;
 use core::ptr;
 
-use super::call::{BlockWide, GridWide, HandlerWidth, OneThread};
 use super::message::{Message, Text};
-use super::{Shared, Spread, Thread};
 use crate::abi::BufferArg;
 
 /// Declares a buffer that the handler reads, as a `&[T]`.
 pub struct In<T>(PhantomData<T>);
 
 /// Declares a buffer that the handler reads and writes: as a `&mut [T]` on one thread, a
-/// [`Shared`] slice on a block and a [`Spread`] on a grid.
+/// [`Shared`](super::Shared) slice on a block and a [`Spread`](super::Spread) on a grid.
 pub struct Out<T>(PhantomData<T>);
 
 /// Declares a pitched 2D buffer that the handler reads, as [`Rows`].
@@ -24,15 +22,15 @@ pub struct Out2d<T>(PhantomData<T>);
 /// A 2D buffer that a handler reads. Indexing it is bounds-checked.
 #[derive(Clone, Copy)]
 pub struct Rows<'a, T> {
-    shape: BufferArg,
-    element: PhantomData<&'a [T]>,
+    pub(super) shape: BufferArg,
+    pub(super) element: PhantomData<&'a [T]>,
 }
 
 /// A 2D buffer that a handler writes: a thread with [`RowsMut::row_mut`], and a block with
 /// [`Block::for_each_2d`](super::Block::for_each_2d).
 pub struct RowsMut<'a, T> {
-    shape: BufferArg,
-    element: PhantomData<&'a mut [T]>,
+    pub(super) shape: BufferArg,
+    pub(super) element: PhantomData<&'a mut [T]>,
 }
 
 macro_rules! readable {
@@ -57,7 +55,7 @@ macro_rules! readable {
 
             #[inline(always)]
             #[track_caller]
-            fn checked(&self, y: usize) -> *mut [T] {
+            pub(super) fn checked(&self, y: usize) -> *mut [T] {
                 assert!(y < self.height(), "the row is out of range");
                 ptr::slice_from_raw_parts_mut(self.start_of(y), self.width())
             }
@@ -78,37 +76,12 @@ macro_rules! readable {
 
 readable!(Rows RowsMut);
 
-impl<T> RowsMut<'_, T> {
-    /// Row `y`, to write. The context shows that only one thread runs this handler.
-    ///
-    /// # Panics
-    /// If there is no such row.
-    #[inline(always)]
-    #[track_caller]
-    pub fn row_mut<P>(&mut self, _only: &Thread<'_, P>, y: usize) -> &mut [T] {
-        // SAFETY: one thread has the buffer, and the handle is borrowed mutably.
-        unsafe { &mut *self.checked(y) }
-    }
-}
-
 /// One of the four kinds of buffer.
 pub trait BufferKind {
     /// Whether a handler can write it.
     const WRITES: bool;
     /// Writes it in the manifest's grammar.
     fn describe(text: &mut Text);
-}
-
-/// A buffer that handlers of width `W` can take.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a buffer that this width of handler can take"
-)]
-pub trait Argument<W> {
-    /// What the handler gets.
-    type View<'a>;
-    /// # Safety
-    /// `buffer` is valid for `'a`, and if it is writable nothing else refers to it.
-    unsafe fn view<'a>(buffer: BufferArg) -> Self::View<'a>;
 }
 
 macro_rules! kinds {
@@ -130,36 +103,6 @@ kinds! {
     Out = " out<", true;
     In2d = " in2d<", false;
     Out2d = " out2d<", true;
-}
-
-#[inline(always)]
-fn elements<T>(buffer: BufferArg) -> *mut [T] {
-    ptr::slice_from_raw_parts_mut(buffer.address as *mut T, buffer.width as usize)
-}
-
-macro_rules! arguments {
-    ($($kind:ident for [$($generic:tt)*] $width:ty => $view:ty = |$buffer:ident| $make:expr;)*) => {$(
-        impl<T: Message, $($generic)*> Argument<$width> for $kind<T> {
-            type View<'a> = $view;
-
-            #[inline(always)]
-            #[allow(unused_unsafe, reason = "only some views are made unsafely")]
-            unsafe fn view<'a>($buffer: BufferArg) -> Self::View<'a> {
-                // SAFETY: the caller's promise.
-                unsafe { $make }
-            }
-        }
-    )*};
-}
-
-arguments! {
-    In for [W: HandlerWidth] W => &'a [T] = |buffer| &*elements(buffer);
-    In2d for [W: HandlerWidth] W => Rows<'a, T> = |shape| Rows { shape, element: PhantomData };
-    Out for [] OneThread => &'a mut [T] = |buffer| &mut *elements(buffer);
-    Out for [] BlockWide => Shared<'a, [T]> = |buffer| Shared::new(elements(buffer));
-    Out for [] GridWide => Spread<'a, T> = |buffer| Spread(Shared::new(elements(buffer)));
-    Out2d for [] OneThread => RowsMut<'a, T> = |shape| RowsMut { shape, element: PhantomData };
-    Out2d for [] BlockWide => RowsMut<'a, T> = |shape| RowsMut { shape, element: PhantomData };
 }
 
 /// The buffers of an operation: a tuple of up to six.

@@ -6,7 +6,8 @@ use super::message::{Message, zeroed};
 use super::payload::Payload;
 use super::shared::{aligned, on_chip, output};
 use super::{
-    Argument, Block, BufferList, Failure, Grid, Handlers, Operation, Reply, Shared, Thread, block,
+    Block, BufferList, Failure, Grid, Handlers, In, In2d, Operation, Out, Out2d, Reply, Rows,
+    RowsMut, Shared, Spread, Thread, block,
 };
 use crate::abi::{self, BufferArg, SMALL_BYTES, outcome, status};
 use crate::platform;
@@ -139,6 +140,48 @@ impl<W, T: Message> OutputFor<W> for [T] {
             element: PhantomData,
         })
     }
+}
+
+/// A buffer that handlers of width `W` can take.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a buffer that this width of handler can take"
+)]
+pub trait Argument<W> {
+    /// What the handler gets.
+    type View<'a>;
+    /// # Safety
+    /// `buffer` is valid for `'a`, and if it is writable nothing else refers to it.
+    unsafe fn view<'a>(buffer: BufferArg) -> Self::View<'a>;
+}
+
+#[inline(always)]
+fn elements<T>(buffer: BufferArg) -> *mut [T] {
+    core::ptr::slice_from_raw_parts_mut(buffer.address as *mut T, buffer.width as usize)
+}
+
+macro_rules! arguments {
+    ($($kind:ident for [$($generic:tt)*] $width:ty => $view:ty = |$buffer:ident| $make:expr;)*) => {$(
+        impl<T: Message, $($generic)*> Argument<$width> for $kind<T> {
+            type View<'a> = $view;
+
+            #[inline(always)]
+            #[allow(unused_unsafe, reason = "only some views are made unsafely")]
+            unsafe fn view<'a>($buffer: BufferArg) -> Self::View<'a> {
+                // SAFETY: the caller's promise.
+                unsafe { $make }
+            }
+        }
+    )*};
+}
+
+arguments! {
+    In for [W: HandlerWidth] W => &'a [T] = |buffer| &*elements(buffer);
+    In2d for [W: HandlerWidth] W => Rows<'a, T> = |shape| Rows { shape, element: PhantomData };
+    Out for [] OneThread => &'a mut [T] = |buffer| &mut *elements(buffer);
+    Out for [] BlockWide => Shared<'a, [T]> = |buffer| Shared::new(elements(buffer));
+    Out for [] GridWide => Spread<'a, T> = |buffer| Spread(Shared::new(elements(buffer)));
+    Out2d for [] OneThread => RowsMut<'a, T> = |shape| RowsMut { shape, element: PhantomData };
+    Out2d for [] BlockWide => RowsMut<'a, T> = |shape| RowsMut { shape, element: PhantomData };
 }
 
 /// One request to operation `O`. Every argument borrows from it, so none outlives the request.

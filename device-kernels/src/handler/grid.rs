@@ -3,11 +3,12 @@
 use core::ops::{Add, Deref, DerefMut, Range};
 use core::ptr;
 
+use super::barrier::{barrier, code, exchange};
 use super::message::{Message, zeroed};
 use super::shared::on_chip;
 use super::{Block, Failure, Handlers, Shared};
 use crate::abi::{self, EXCHANGE_BYTES, status};
-use crate::platform::workers;
+use crate::platform::{whole_grid_on_one_thread, workers};
 
 /// The context of a `grid` operation: all the blocks of the runtime's grid serve the request.
 ///
@@ -65,31 +66,6 @@ impl<T> Deref for Spread<'_, T> {
     }
 }
 
-/// Shares `each` bytes from every block, and gives all blocks the same failure if any had one.
-///
-/// # Safety
-/// As for the `exchange` service.
-#[inline(always)]
-unsafe fn exchange(parts: *mut u8, each: usize, flags: u32, failure: u64) -> Result<(), Failure> {
-    // SAFETY: the caller's promise.
-    match unsafe { abi::exchange(parts, each as u32, flags, failure) } {
-        0 => Ok(()),
-        failure => Err(Failure(failure)),
-    }
-}
-
-#[inline(always)]
-fn code(result: Result<(), Failure>) -> u64 {
-    result.err().map_or(0, |failure| failure.0)
-}
-
-#[inline(always)]
-pub(super) fn barrier(fence: bool, mine: Result<(), Failure>) -> Result<(), Failure> {
-    let flags = if fence { abi::FENCE } else { 0 };
-    // SAFETY: nothing is exchanged, and safe code gives all blocks the same control flow.
-    unsafe { exchange(ptr::null_mut(), 0, flags, code(mine)) }
-}
-
 impl<P: Handlers> Grid<'_, P> {
     #[inline(always)]
     pub(super) fn new() -> Self {
@@ -102,10 +78,10 @@ impl<P: Handlers> Grid<'_, P> {
         }
     }
 
-    /// The ranks that this code stands for: its own on the GPU, and all of them on the CPU.
+    /// The ranks that this code stands for: its own, or all of them if it runs alone.
     #[inline(always)]
     fn my_ranks(&self) -> Range<usize> {
-        if workers::THREADS == 1 {
+        if whole_grid_on_one_thread() {
             0..self.blocks()
         } else {
             self.rank as usize..self.rank as usize + 1
@@ -253,7 +229,7 @@ impl<P: Handlers> Grid<'_, P> {
         body: impl Fn(usize, &mut T) + Sync,
     ) {
         let (first, len) = (out.0.place.cast::<T>(), out.len());
-        let stride = if workers::THREADS == 1 {
+        let stride = if whole_grid_on_one_thread() {
             1
         } else {
             self.blocks() * workers::THREADS

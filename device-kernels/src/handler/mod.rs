@@ -1,5 +1,6 @@
 //! What a handler sees: its context, its arguments and its errors.
 
+mod barrier;
 mod block;
 mod buffers;
 #[cfg(any(not(target_arch = "nvptx64"), warpmail_builtin))]
@@ -7,6 +8,8 @@ pub mod builtin;
 pub mod call;
 mod failure;
 mod grid;
+#[cfg(target_arch = "nvptx64")]
+mod language;
 pub mod message;
 mod payload;
 mod program;
@@ -17,7 +20,7 @@ mod shared;
 mod thread;
 
 pub use block::Block;
-pub use buffers::{Argument, BufferList, In, In2d, Out, Out2d, Rows, RowsMut};
+pub use buffers::{BufferList, In, In2d, Out, Out2d, Rows, RowsMut};
 pub use failure::Failure;
 pub use grid::{Grid, Spread};
 pub use message::Message;

@@ -2,7 +2,7 @@
 
 use core::ops::{Add, Range};
 
-use super::block::sync;
+use super::barrier::sync;
 use super::message::{Message, zeroed};
 use super::{Block, Handlers, Shared};
 use crate::abi::{self, PARTIAL_BYTES};

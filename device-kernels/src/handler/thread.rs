@@ -5,7 +5,7 @@ use core::marker::PhantomData;
 
 use super::message::Message;
 use super::shared::aligned;
-use super::{Failure, Handlers, Level, Reply, report};
+use super::{Failure, Handlers, Level, Reply, RowsMut, report};
 use crate::abi;
 
 /// The context of a `thread` operation: one GPU thread serves the request.
@@ -80,5 +80,18 @@ impl<'a, P: Handlers> Thread<'a, P> {
         // SAFETY: as in `reply`.
         unsafe { crate::platform::copy_alone(to, elements.as_ptr().cast(), size_of_val(elements)) };
         Ok(())
+    }
+}
+
+impl<T> RowsMut<'_, T> {
+    /// Row `y`, to write. The context shows that only one thread runs this handler.
+    ///
+    /// # Panics
+    /// If there is no such row.
+    #[inline(always)]
+    #[track_caller]
+    pub fn row_mut<P>(&mut self, _only: &Thread<'_, P>, y: usize) -> &mut [T] {
+        // SAFETY: one thread has the buffer, and the handle is borrowed mutably.
+        unsafe { &mut *self.checked(y) }
     }
 }

@@ -5,52 +5,10 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::OnceLock;
 use std::time::Instant;
 
-use crate::serve::BlockState;
-use crate::serve::entry::cpu::HostBlock;
+#[cfg(loom)]
+pub(crate) use loom::thread_local;
 #[cfg(not(loom))]
-use crate::wire::Words;
-
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-compile_error!("warpmail supports x86-64 and aarch64 hosts");
-
-/// Inline assembly, because the compiler may split or repeat a plain access.
-#[cfg(not(loom))]
-#[inline(always)]
-pub unsafe fn load16(from: *const Words) -> Words {
-    // SAFETY: the caller passes a valid, aligned address, and both types are 16 plain bytes.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        {
-            let value: core::arch::x86_64::__m128i;
-            core::arch::asm!("movdqa {}, [{}]", out(xmm_reg) value, in(reg) from, options(readonly, nostack, preserves_flags));
-            core::mem::transmute::<core::arch::x86_64::__m128i, Words>(value)
-        }
-        #[cfg(target_arch = "aarch64")]
-        {
-            let (low, high): (u64, u64);
-            core::arch::asm!("ldp {}, {}, [{}]", out(reg) low, out(reg) high, in(reg) from, options(readonly, nostack, preserves_flags));
-            core::mem::transmute::<[u64; 2], Words>([low, high])
-        }
-    }
-}
-
-#[cfg(not(loom))]
-#[inline(always)]
-pub unsafe fn store16(to: *mut Words, value: Words) {
-    // SAFETY: as in `load16`.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        {
-            let value = core::mem::transmute::<Words, core::arch::x86_64::__m128i>(value);
-            core::arch::asm!("movdqa [{}], {}", in(reg) to, in(xmm_reg) value, options(nostack, preserves_flags));
-        }
-        #[cfg(target_arch = "aarch64")]
-        {
-            let [low, high] = core::mem::transmute::<Words, [u64; 2]>(value);
-            core::arch::asm!("stp {}, {}, [{}]", in(reg) low, in(reg) high, in(reg) to, options(nostack, preserves_flags));
-        }
-    }
-}
+pub(crate) use std::thread_local;
 
 /// Nanoseconds on a clock that all blocks share; never zero. It stands still in a model.
 pub fn now_ns() -> u64 {
@@ -99,38 +57,22 @@ pub fn relax() {
 /// A thread keeps its core from one lease to the next.
 pub fn invite_successor() {}
 
-std::thread_local! {
-    /// The block that this thread is standing in for, if any.
-    pub static CURRENT: Cell<*const HostBlock> = const { Cell::new(core::ptr::null()) };
+thread_local! {
+    /// Whether each block of the grid has a thread. Otherwise the leader does all ranks' work.
+    pub static THREAD_PER_BLOCK: Cell<bool> = Cell::default();
 }
 
-/// # Safety
-/// This thread is inside a method of [`HostBlock`], as is true of the three functions below.
-unsafe fn current() -> &'static HostBlock {
-    // SAFETY: those methods point `CURRENT` at themselves while they run.
-    unsafe { &*CURRENT.get() }
+/// Whether the grid's blocks run side by side.
+pub fn has_grid() -> bool {
+    THREAD_PER_BLOCK.with(Cell::get)
 }
 
-pub unsafe fn block() -> &'static BlockState {
-    // SAFETY: the caller's promise.
-    unsafe { current() }.block()
-}
+/// What [`exit`] unwinds with.
+pub struct Exit;
 
-pub fn scratch() -> *mut u8 {
-    // SAFETY: only services call this.
-    unsafe { current() }.scratch()
-}
-
-pub unsafe fn run_thread(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64 {
-    // SAFETY: the caller keeps the contract of `abi::Run`.
-    unsafe { current().run(false, op, input, len, output) }
-}
-
-pub use run_thread as run_inlined;
-
-pub unsafe fn run_block(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64 {
-    // SAFETY: the caller keeps the contract of `abi::Run`.
-    unsafe { current().run(true, op, input, len, output) }
+/// Goes back to where this thread entered the lease. Only a grid with a thread for each block does.
+pub fn exit() -> ! {
+    std::panic::resume_unwind(std::boxed::Box::new(Exit))
 }
 
 pub mod workers {

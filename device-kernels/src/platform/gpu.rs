@@ -2,8 +2,6 @@
 
 use core::arch::asm;
 
-use crate::wire::Words;
-
 /// Reads a special register that never changes.
 macro_rules! register {
     ($name:literal) => {{
@@ -12,39 +10,6 @@ macro_rules! register {
         unsafe { asm!(concat!("mov.u32 {}, %", $name, ";"), out(reg32) value, options(pure, nomem, nostack)) };
         value
     }};
-}
-
-#[inline(always)]
-pub unsafe fn load16(from: *const Words) -> Words {
-    let (low, high): (u64, u64);
-    // SAFETY: the caller passes a valid, aligned address in global memory.
-    unsafe {
-        asm!(
-            "{{ .reg .b128 cell; ld.relaxed.sys.global.b128 cell, [{}]; mov.b128 {{{}, {}}}, cell; }}",
-            in(reg64) from, out(reg64) low, out(reg64) high, options(nostack),
-        );
-    }
-    Words([
-        low as u32,
-        (low >> 32) as u32,
-        high as u32,
-        (high >> 32) as u32,
-    ])
-}
-
-#[inline(always)]
-pub unsafe fn store16(to: *mut Words, Words([a, b, c, d]): Words) {
-    let (low, high) = (
-        u64::from(a) | u64::from(b) << 32,
-        u64::from(c) | u64::from(d) << 32,
-    );
-    // SAFETY: the caller passes a valid, aligned address in global memory.
-    unsafe {
-        asm!(
-            "{{ .reg .b128 cell; mov.b128 cell, {{{}, {}}}; st.relaxed.sys.global.b128 [{}], cell; }}",
-            in(reg64) low, in(reg64) high, in(reg64) to, options(nostack),
-        );
-    }
 }
 
 /// Nanoseconds on a clock that all blocks share.
@@ -231,14 +196,11 @@ pub fn polls() -> bool {
 // to C++ programs. It has 128 bytes, whose first word the guards of the stack use, and then the block state.
 #[cfg(warpmail_serve)]
 core::arch::global_asm!(".extern .shared .align 128 .b8 warpmail_shared[];");
-#[cfg(warpmail_serve)]
-const _: () =
-    assert!(128 + size_of::<crate::serve::BlockState>() <= crate::wire::SERVE_SHARED_BYTES);
 
 /// The address that is `offset` bytes into the block's dynamic shared memory.
 #[cfg(warpmail_serve)]
 #[inline(always)]
-fn shared_address(offset: usize) -> *mut u8 {
+pub fn shared_address(offset: usize) -> *mut u8 {
     let address: *mut u8;
     // SAFETY: it only takes the address of the variable declared above.
     unsafe {
@@ -247,67 +209,10 @@ fn shared_address(offset: usize) -> *mut u8 {
     address.wrapping_add(offset)
 }
 
-/// This block's block state.
-#[cfg(warpmail_serve)]
-#[inline(always)]
-pub unsafe fn block() -> &'static crate::serve::BlockState {
-    let address = shared_address(128);
-    // SAFETY: every kernel that calls this has room for a block state, and any bytes are a valid block state.
-    unsafe { &*in_shared(address).cast() }
-}
-
-/// The block's scratch memory, followed by its shard.
-#[cfg(warpmail_serve)]
-#[inline(always)]
-pub fn scratch() -> *mut u8 {
-    shared_address(crate::wire::SERVE_SHARED_BYTES)
-}
-
-#[cfg(warpmail_serve)]
-unsafe extern "C" {
-    #[link_name = "warpmail_v1_run_thread"]
-    pub fn run_thread(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64;
-    /// The same function, under a name that asks the runtime to inline it.
-    #[link_name = "warpmail_inlined"]
-    pub fn run_inlined(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64;
-    #[link_name = "warpmail_v1_run_block"]
-    pub fn run_block(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64;
-}
-
-#[panic_handler]
-fn panic(info: &core::panic::PanicInfo) -> ! {
-    let (file, line) = info
-        .location()
-        .map_or(("", 0), |place| (place.file(), place.line()));
-    // SAFETY: only handlers panic, and the text is static.
-    unsafe { crate::abi::panic(file.as_ptr(), file.len() as u32, line) };
-    exit()
-}
-
-/// Comparing slices calls this, and the GPU has no C library.
-#[cfg(not(warpmail_serve))]
-#[unsafe(no_mangle)]
-unsafe extern "C" fn memcmp(left: *const u8, right: *const u8, len: usize) -> i32 {
-    for index in 0..len {
-        // SAFETY: the caller passes `len` readable bytes on each side. Volatile reads keep the
-        // compiler from turning this loop back into a call to `memcmp`.
-        let (a, b) = unsafe {
-            (
-                left.add(index).read_volatile(),
-                right.add(index).read_volatile(),
-            )
-        };
-        if a != b {
-            return i32::from(a) - i32::from(b);
-        }
-    }
-    0
-}
-
 pub mod workers {
     use super::asm;
 
-    pub const THREADS: usize = crate::abi::BLOCK_THREADS;
+    pub const THREADS: usize = crate::wire::BLOCK_THREADS;
 
     #[inline(always)]
     pub fn thread() -> usize {

@@ -13,6 +13,12 @@ mod gpu;
 #[cfg(target_arch = "nvptx64")]
 pub(crate) use gpu::*;
 
+/// Whether this thread does the work of every block of a grid, as on the CPU backend.
+#[inline(always)]
+pub(crate) fn whole_grid_on_one_thread() -> bool {
+    workers::THREADS == 1 && !has_grid()
+}
+
 /// Calls `body` with each index below `count`, spread over the workers, without a barrier.
 #[inline(always)]
 pub(crate) fn spread(count: usize, mut body: impl FnMut(usize)) {

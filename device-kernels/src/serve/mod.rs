@@ -2,16 +2,13 @@
 //!
 //! A lane's block has three roles. Seven *scouts* poll the timed copies in turn. The *control warp*
 //! polls the ring and the control words, and ends the lease. Whichever sees the next request takes
-//! the lane's claim and posts a job for the *workers*, which run the handler and write the reply.
-//! Pollers never run a handler, so a stop is seen however long one takes.
+//! the lane's claim. A scout runs a small `thread` request itself; any other becomes a job for the
+//! *workers*. The control warp never runs a handler, so a stop is seen however long one takes.
 //!
-//! On the GPU the roles are warps (`kernel`); on the CPU one thread takes them in turn (`host`).
+//! Each folder imports only from those after it: `entry`, `poll`, `execute`, `grid`, `lease`.
 
 pub mod entry;
-pub mod execute;
-#[cfg(target_arch = "nvptx64")]
+mod execute;
 mod grid;
 mod lease;
 mod poll;
-
-pub(crate) use lease::block::BlockState;

@@ -1,5 +1,8 @@
 //! The 16-byte cell and the two fences that order cells across the bus.
 
+#[cfg(not(loom))]
+use core::arch::asm;
+
 /// A cell's value. In a tagged cell the last word is the tag.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(C, align(16))]
@@ -25,22 +28,106 @@ pub struct Cell(core::cell::UnsafeCell<Words>);
 // SAFETY: every shared access is one instruction, which acts as a relaxed atomic.
 unsafe impl Sync for Cell {}
 
-#[cfg(not(loom))]
+#[cfg(not(any(
+    target_arch = "x86_64",
+    target_arch = "aarch64",
+    target_arch = "nvptx64"
+)))]
+compile_error!("warpmail supports x86-64 and aarch64 hosts");
+
+/// A cell's accesses on the GPU, for each scope of coherence.
+#[cfg(target_arch = "nvptx64")]
+macro_rules! accesses {
+    ($($load:ident, $store:ident: $scope:literal;)*) => {impl Cell {$(
+        #[inline(always)]
+        pub fn $load(&self) -> Words {
+            let (low, high): (u64, u64);
+            // SAFETY: the address comes from a reference, and every cell is in global memory.
+            unsafe {
+                asm!(
+                    concat!("{{ .reg .b128 cell; ld.relaxed.", $scope, ".global.b128 cell, [{}]; mov.b128 {{{}, {}}}, cell; }}"),
+                    in(reg64) self.0.get(), out(reg64) low, out(reg64) high, options(nostack),
+                );
+            }
+            Words([low as u32, (low >> 32) as u32, high as u32, (high >> 32) as u32])
+        }
+
+        #[inline(always)]
+        pub fn $store(&self, Words([a, b, c, d]): Words) {
+            let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+            // SAFETY: as for the load.
+            unsafe {
+                asm!(
+                    concat!("{{ .reg .b128 cell; mov.b128 cell, {{{}, {}}}; st.relaxed.", $scope, ".global.b128 [{}], cell; }}"),
+                    in(reg64) pair(a, b), in(reg64) pair(c, d), in(reg64) self.0.get(), options(nostack),
+                );
+            }
+        }
+    )*}};
+}
+
+#[cfg(target_arch = "nvptx64")]
+accesses! {
+    load, store: "sys";
+    load_between_blocks, store_between_blocks: "gpu";
+}
+
+// Inline assembly, because the compiler may split or repeat a plain access.
+#[cfg(not(any(loom, target_arch = "nvptx64")))]
 impl Cell {
     /// Reads the cell.
     #[inline(always)]
     pub fn load(&self) -> Words {
-        // SAFETY: the pointer comes from a reference, and is aligned to 16.
-        unsafe { crate::platform::load16(self.0.get()) }
+        // SAFETY: the address comes from a reference, and both types are 16 plain bytes.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            {
+                let value: core::arch::x86_64::__m128i;
+                asm!("movdqa {}, [{}]", out(xmm_reg) value, in(reg) self.0.get(), options(readonly, nostack, preserves_flags));
+                core::mem::transmute::<core::arch::x86_64::__m128i, Words>(value)
+            }
+            #[cfg(target_arch = "aarch64")]
+            {
+                let (low, high): (u64, u64);
+                asm!("ldp {}, {}, [{}]", out(reg) low, out(reg) high, in(reg) self.0.get(), options(readonly, nostack, preserves_flags));
+                core::mem::transmute::<[u64; 2], Words>([low, high])
+            }
+        }
     }
 
     /// Writes the cell.
     #[inline(always)]
     pub fn store(&self, value: Words) {
-        // SAFETY: the pointer comes from an `UnsafeCell`, and is aligned to 16.
-        unsafe { crate::platform::store16(self.0.get(), value) }
+        // SAFETY: as in `load`, and the words are in an `UnsafeCell`.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            {
+                let value = core::mem::transmute::<Words, core::arch::x86_64::__m128i>(value);
+                asm!("movdqa [{}], {}", in(reg) self.0.get(), in(xmm_reg) value, options(nostack, preserves_flags));
+            }
+            #[cfg(target_arch = "aarch64")]
+            {
+                let [low, high] = core::mem::transmute::<Words, [u64; 2]>(value);
+                asm!("stp {}, {}, [{}]", in(reg) low, in(reg) high, in(reg) self.0.get(), options(nostack, preserves_flags));
+            }
+        }
+    }
+}
+
+// On the GPU these are only as coherent as its own blocks need.
+#[cfg(not(target_arch = "nvptx64"))]
+impl Cell {
+    pub(crate) fn load_between_blocks(&self) -> Words {
+        self.load()
     }
 
+    pub(crate) fn store_between_blocks(&self, value: Words) {
+        self.store(value);
+    }
+}
+
+#[cfg(not(loom))]
+impl Cell {
     /// Copies `bytes` to the cells that start at `first`.
     ///
     /// # Safety
@@ -127,7 +214,7 @@ pub fn acquire() {
     // SAFETY: a fence has no operands. The runtime replaces this placeholder with a one-way fence,
     // or with a full one on a GPU that lacks those.
     unsafe {
-        core::arch::asm!("warpmail.acquire;");
+        asm!("warpmail.acquire;");
     }
     #[cfg(not(target_arch = "nvptx64"))]
     super::atomic::fence(super::atomic::Ordering::Acquire);
@@ -139,7 +226,7 @@ pub fn release() {
     #[cfg(target_arch = "nvptx64")]
     // SAFETY: as in `acquire`.
     unsafe {
-        core::arch::asm!("warpmail.release;");
+        asm!("warpmail.release;");
     }
     #[cfg(not(target_arch = "nvptx64"))]
     super::atomic::fence(super::atomic::Ordering::Release);

@@ -1,8 +1,7 @@
 //! A lane's words outside its rings, in cacheable host memory. Each line has one writing side.
 
 use super::atomic::{AtomicU32, AtomicU64};
-use super::{MAX_SLOTS, SEQ_MASK};
-use crate::abi::EVENT_BYTES;
+use super::{EVENT_BYTES, MAX_SLOTS, SEQ_MASK};
 
 /// Events and log lines that a lane can have on their way to the host.
 pub const EVENT_RECORDS: usize = if cfg!(loom) { 0 } else { 256 };
@@ -30,8 +29,9 @@ impl HostWords {
         #[cfg(target_arch = "nvptx64")]
         {
             // SAFETY: these three fields are the first 16 bytes.
-            let [stop, retire, low, high] =
-                unsafe { crate::platform::load16((&raw const *self).cast()) }.0;
+            let [stop, retire, low, high] = unsafe { &*(&raw const *self).cast::<super::Cell>() }
+                .load()
+                .0;
             (stop, retire, u64::from(low) | u64::from(high) << 32)
         }
         #[cfg(not(target_arch = "nvptx64"))]

@@ -22,7 +22,7 @@ pub const fn tail_tag(seq: u32) -> u32 {
 }
 
 /// The header of a request or a reply: a length, the wire form, and what its direction adds.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(C)]
 pub struct Head {
     /// The length in bits 0 to 23, then flags.
@@ -161,7 +161,7 @@ impl RequestHead {
 }
 
 /// A reply's header.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(transparent)]
 pub struct ReplyHead(pub Head);
 

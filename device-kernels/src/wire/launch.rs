@@ -3,8 +3,7 @@
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::{BATCH_BYTES, Geometry};
-use crate::abi::EXCHANGE_BYTES;
+use super::{BATCH_BYTES, EXCHANGE_BYTES, Geometry, atomic};
 
 /// The sizes in bytes that a program and the settings ask for.
 #[derive(Clone, Copy, Debug, Default)]
@@ -102,25 +101,37 @@ pub struct PanicSite {
     pub line: u32,
 }
 
+#[cfg(loom)]
+impl Default for PanicSite {
+    fn default() -> Self {
+        Self {
+            file: [0; _],
+            len: 0,
+            line: 0,
+        }
+    }
+}
+
 /// The device memory through which blocks agree.
+#[cfg_attr(loom, derive(Default))]
 #[repr(C, align(128))]
 pub struct Common {
     /// The exit vote of each lease, at its number modulo four.
-    pub exit_votes: [AtomicU64; 4],
+    pub exit_votes: [atomic::AtomicU64; 4],
     /// The tag after which the grid's next lease starts counting.
-    pub grid_tag: AtomicU64,
+    pub grid_tag: atomic::AtomicU64,
     /// The request that the grid is running, below the low half of the tag that passed it on.
-    pub grid_running: AtomicU64,
+    pub grid_running: atomic::AtomicU64,
     /// The leader's copy of [`HostWords::cancels`](super::HostWords::cancels).
-    pub grid_cancels: AtomicU64,
+    pub grid_cancels: atomic::AtomicU64,
     /// The leader's copy of [`HostWords::stop`](super::HostWords::stop).
-    pub grid_stop: AtomicU32,
+    pub grid_stop: atomic::AtomicU32,
     /// The last lease whose grid has broken up.
-    pub grid_over: AtomicU32,
+    pub grid_over: atomic::AtomicU32,
     /// The last lease in which a block took `grid_panic` for itself.
-    pub grid_panicked: AtomicU32,
+    pub grid_panicked: atomic::AtomicU32,
     /// Followers that have left, for even and for odd leases.
-    pub grid_left: [AtomicU32; 2],
+    pub grid_left: [atomic::AtomicU32; 2],
     /// Written before `grid_over` by the block that panicked.
     pub grid_panic: UnsafeCell<PanicSite>,
 }

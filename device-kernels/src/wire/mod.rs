@@ -21,6 +21,15 @@ pub mod atomic {
     pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 }
 
+/// The threads that run a block-wide handler.
+pub const BLOCK_THREADS: usize = 256;
+/// A fixed-size output up to this size goes to the `output` argument of `abi::Run`. Every other
+/// output goes to the address that the `output` service returns.
+pub const SMALL_BYTES: usize = 8192;
+/// The largest event or log line.
+pub const EVENT_BYTES: usize = 240;
+/// The most that all blocks together can pass through one `exchange`.
+pub const EXCHANGE_BYTES: usize = if cfg!(loom) { 32 } else { 64 * 1024 };
 /// Payload bytes in a tagged cell.
 pub const CELL_BYTES: usize = 12;
 /// Cells in a head, which is one cache line and always written whole.
@@ -28,7 +37,7 @@ pub const HEAD_CELLS: usize = 4;
 /// Payload bytes in a head.
 pub const HEAD_BYTES: usize = HEAD_CELLS * CELL_BYTES;
 /// The longest tagged message.
-pub const TAGGED_BYTES: usize = crate::abi::SMALL_BYTES;
+pub const TAGGED_BYTES: usize = SMALL_BYTES;
 /// The longest request, and the longest reply, that a thread serves in a batch.
 pub const BATCH_BYTES: usize = 96;
 /// The most timed copies that a lane has.

@@ -37,11 +37,17 @@ pub fn load(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, 
         running: Arc::default(),
         _memory: memory,
     };
+    let thread_per_block = settings.thread_per_block;
+    let blocks = if thread_per_block {
+        launch.blocks()
+    } else {
+        launch.lanes
+    };
     // As in a stream, a lease starts only when every block of the last has left.
-    let all_left = Arc::new(Barrier::new(launch.lanes as usize));
-    for lane in 0..launch.lanes {
+    let all_left = Arc::new(Barrier::new(blocks as usize));
+    for index in 0..blocks {
         // SAFETY: the memory is new, and sized from this program's manifest.
-        let mut block = unsafe { HostBlock::prepare(program.native, &launch, lane) }
+        let mut block = unsafe { HostBlock::prepare(program.native, &launch, index) }
             .ok_or_else(initialiser_panicked)?;
         let ((queue, leases), all_left, running) =
             (unbounded(), all_left.clone(), engine.running.clone());
@@ -49,7 +55,7 @@ pub fn load(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, 
         engine.threads.push(spawn("lane", move || {
             for lease in leases {
                 // SAFETY: the launcher keeps the memory until the engine is idle.
-                unsafe { block.serve(&lease) };
+                unsafe { block.serve(&lease, thread_per_block) };
                 all_left.wait();
                 running.fetch_sub(1, Ordering::Release);
             }

@@ -115,6 +115,13 @@ impl Builder {
         self
     }
 
+    /// Gives each block of a grid a thread on the CPU backend, so that tests run the GPU's protocol.
+    #[doc(hidden)]
+    pub fn __thread_per_block(mut self) -> Self {
+        self.0.thread_per_block = true;
+        self
+    }
+
     /// Loads `program`, and returns when its kernel is serving every lane.
     ///
     /// # Errors

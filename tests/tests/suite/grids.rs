@@ -6,7 +6,7 @@ mod grid_sizes;
 use std::time::Duration;
 
 use warpmail::{Builder, DeviceInfo, ErrorKind, Health, Residency, Wire};
-use warpmail_tests::{LONG, builder, deadline, eventually, on_gpu, rng};
+use warpmail_tests::{LONG, backend, builder, deadline, eventually, on_gpu, rng};
 
 use crate::programs::WHOLE;
 use crate::programs::whole::*;
@@ -24,9 +24,15 @@ fn sizes() -> [u32; 4] {
     [1, 2, 7, large()]
 }
 
+/// On the CPU the large grid runs on one thread, as users' grids do, and the others on one for each block.
 fn grid(blocks: u32) -> Builder {
+    let builder = if blocks == large() {
+        warpmail::Runtime::builder().backend(backend())
+    } else {
+        builder()
+    };
     let leases = Residency::Leased(Duration::from_millis(1));
-    builder().grid_blocks(blocks as usize).residency(leases)
+    builder.grid_blocks(blocks as usize).residency(leases)
 }
 
 fn numbered(blocks: u32, each: u32, param: u32) -> Vec<u32> {

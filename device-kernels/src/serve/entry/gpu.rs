@@ -3,9 +3,8 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::platform::{self, cycles, warp, workers};
-use crate::serve::execute::services;
-use crate::serve::execute::workers as work;
-use crate::serve::grid::blocks as grid;
+use crate::serve::execute::leave;
+use crate::serve::execute::workers::{Worker, await_leader};
 use crate::serve::lease::block::BlockState;
 use crate::serve::lease::hand_over as lease;
 use crate::serve::poll::control::ControlWarp;
@@ -27,7 +26,7 @@ unsafe extern "C" {
 unsafe extern "ptx-kernel" fn warpmail_describe(out: *mut u8, capacity: u32) {
     // SAFETY: the host passes `capacity` bytes, at least 16.
     unsafe {
-        (*platform::block().info.ptr()).launch.lanes = 0;
+        (*BlockState::current().info.ptr()).launch.lanes = 0;
         out.cast::<u32>()
             .write(warpmail_v1_describe(out.add(16), capacity - 16))
     };
@@ -38,7 +37,7 @@ unsafe extern "ptx-kernel" fn warpmail_describe(out: *mut u8, capacity: u32) {
 unsafe extern "ptx-kernel" fn warpmail_prepare(launch: Launch, done: *mut u32) {
     // SAFETY: the host passes live, zeroed memory and a word for each block.
     unsafe {
-        (*platform::block().info.ptr()).launch.lanes = 0;
+        (*BlockState::current().info.ptr()).launch.lanes = 0;
         warpmail_v1_init(lease::prepare(&launch, platform::block_index()));
         done.add(platform::block_index() as usize).write(1);
     }
@@ -49,15 +48,21 @@ unsafe extern "ptx-kernel" fn warpmail_prepare(launch: Launch, done: *mut u32) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn warpmail_overflow() {
     // SAFETY: only a program's code has guards, and the empty name needs no bytes.
-    unsafe { services::panic(platform::block(), core::ptr::dangling(), 0, OVERFLOW_LINE) };
+    unsafe {
+        leave::panic(
+            BlockState::current(),
+            core::ptr::dangling(),
+            0,
+            OVERFLOW_LINE,
+        )
+    };
     platform::exit()
 }
 
 /// One lease.
 #[unsafe(no_mangle)]
 unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
-    // SAFETY: this is a kernel of the serve loop, and the host keeps its memory until it has left.
-    let block = unsafe { platform::block() };
+    let block = BlockState::current();
     if launch.lanes == 0 {
         take_every_register(launch.pages);
     }
@@ -67,7 +72,7 @@ unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
         platform::invite_successor();
     }
     if !platform::polls() && workers::first() {
-        // SAFETY: as above; the other threads wait at the barrier.
+        // SAFETY: the host keeps the memory until the lease has left, and the others wait below.
         unsafe { lease::set_up(block, &launch, platform::block_index()) };
         if !follower {
             lease::arrive(block);
@@ -87,24 +92,16 @@ unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
         }
         return;
     }
-    let ready = !block.in_grid() || grid::start(block);
-    if follower && !ready {
-        grid::leave_as_follower();
-    }
-    if !ready {
-        work::quit(block, 0);
-    } else if workers::first() {
-        block.claim.release(0);
-    }
-    let worker = work::Worker::new(block);
+    let worker = Worker::start(block, follower);
     loop {
         if follower {
-            grid::await_job(block);
+            await_leader(block);
         } else {
             workers::await_job();
         }
         if !worker.work(block) {
-            finish(block);
+            leave::finish(block);
+            platform::exit();
         }
     }
 }
@@ -130,33 +127,6 @@ fn take_every_register(address: u64) -> ! {
     // SAFETY: it never runs.
     unsafe { load_all_then_store_all!(a b c d e f g h i j k l m n o p q r s t u v w x y z A B C) };
     platform::exit()
-}
-
-#[inline(always)]
-fn finish(block: &BlockState) -> ! {
-    if block.in_grid() {
-        grid::leave(block);
-    }
-    if workers::first() {
-        lease::depart(block);
-    }
-    platform::exit()
-}
-
-/// The rest of the lease for a worker that cannot return to the serve loop.
-#[inline(never)]
-pub fn exit_after_panic() -> ! {
-    // SAFETY: only the workers call this.
-    let block = unsafe { platform::block() };
-    work::reply_to_panic();
-    workers::await_job();
-    finish(block)
-}
-
-/// Whether this is a kernel of start-up, where there are no workers.
-#[inline(always)]
-pub fn preparing(block: &BlockState) -> bool {
-    block.info().launch.lanes == 0
 }
 
 /// Scouts take turns once in each period, which must outlast a read or they miss every other turn.

@@ -4,20 +4,16 @@ use core::hint::cold_path;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::{outcome, status};
-use crate::platform::{self, pipeline, spread, workers};
-use crate::serve::execute::services::{refusal, sync_finds_panic};
-use crate::serve::execute::staging::{put_cell, reply_for, stage};
+use crate::platform::{pipeline, spread, workers};
+use crate::serve::execute::program::run_thread;
+use crate::serve::execute::reply::{BODY_CELLS, head_for, publish_batch};
+use crate::serve::execute::staging::stage;
 use crate::serve::lease::block::{BlockState, Job, WINDOW};
-use crate::serve::poll::control as watch;
+use crate::serve::lease::orders::{refresh, refusal};
 use crate::wire::{
-    BATCH_BYTES, CELL_BYTES, HEAD_BYTES, HEAD_CELLS, ReplyHead, RequestHead, SEQ_MASK, Words,
-    acquire, head_tag, release, tail_tag,
+    CELL_BYTES, HEAD_BYTES, HEAD_CELLS, RequestHead, SEQ_MASK, Words, acquire, head_tag, tail_tag,
 };
 
-/// Tagged cells that a batched message can have after its head.
-const TAIL_CELLS: usize = BATCH_BYTES / CELL_BYTES - HEAD_CELLS;
-/// Cells in the body of a fenced batched message, rounded up to a power of two.
-const BODY_CELLS: usize = (BATCH_BYTES / 16).next_power_of_two();
 /// Heads to read beyond twice the number that the last read found.
 const SLACK: u32 = 32;
 
@@ -78,7 +74,7 @@ impl Window {
             {
                 return Next::Done;
             }
-            watch::refresh(block);
+            refresh(block);
             block.first_missing.store(u32::MAX, Relaxed);
             block.first_alone.store(u32::MAX, Relaxed);
             // Also the barrier between the last reply's reads of staging and the next writes. A job
@@ -103,11 +99,11 @@ impl Window {
                 return Next::Done;
             }
             run(block, job);
-            if sync_finds_panic(block) {
+            if block.sync_finds_panic(false) {
                 cold_path();
                 return Next::Panicked;
             }
-            publish(block, job);
+            publish_batch(block, job);
             self.served(block, end - self.at);
         }
     }
@@ -261,7 +257,7 @@ fn run(block: &BlockState, job: Job) {
         let entry = (first + offset) % WINDOW;
         let request = block.entry_request(entry);
         if workers::THREADS == 1 {
-            watch::refresh(block);
+            refresh(block);
             block.entry.set(offset as u32);
         }
         let result = match refusal(block, job.seq + offset as u32, request.slot()) {
@@ -270,76 +266,12 @@ fn run(block: &BlockState, job: Job) {
             // output fits an entry.
             None => unsafe {
                 let (input, output) = (block.entry_input(entry), block.entry_output(entry));
-                platform::run_thread(request.op(), input, request.0.bytes() as u32, output)
+                run_thread(block, request.op(), input, request.0.bytes() as u32, output)
             },
         };
         // A panic writes its own result. Only the CPU comes back from one.
         if workers::THREADS > 1 || (result >> 32) as u32 != status::PANICKED {
-            block.results[entry].set(reply_for(block, result).0);
+            block.results[entry].set(head_for(block, result).0);
         }
     });
 }
-
-/// Writes the replies of a batch, with neighbouring threads on neighbouring cells.
-#[inline(always)]
-pub fn publish(block: &BlockState, job: Job) {
-    let ((first, count), ring) = (job.entries(), &block.info().replies);
-    let result = |offset: usize| {
-        let entry = (first + offset) % WINDOW;
-        (
-            ReplyHead(block.results[entry].get()),
-            block.entry_request(entry).slot(),
-            block.entry_output(entry),
-        )
-    };
-    if ring.geometry.fenced(0) {
-        cold_path();
-        spread(count * BODY_CELLS, |index| {
-            let ((reply, slot, from), cell) = (result(index / BODY_CELLS), index % BODY_CELLS);
-            if cell * 16 < reply.0.bytes() {
-                // SAFETY: the cell is within the reply's length, which fits an entry and a body.
-                unsafe { (*ring.body(slot).add(cell)).store(*from.cast::<Words>().add(cell)) };
-            }
-        });
-        workers::sync();
-        release(); // E3
-    }
-    let (heads, long) = (ring.column(0), core::cell::Cell::new(false));
-    // SAFETY: here and below, the cell is the reply's, and an entry holds two heads' worth.
-    let payload = |from: *mut u8, cell: usize| unsafe { from.cast::<[u32; 3]>().add(cell).read() };
-    pipeline::<2, (usize, Words)>(
-        count * HEAD_CELLS,
-        |index| {
-            let (offset, cell) = (index / HEAD_CELLS, index % HEAD_CELLS);
-            let (reply, slot, from) = result(offset);
-            let [a, b, c] = payload(from, cell);
-            long.set(long.get() | (!reply.0.fenced() & reply.0.has_cell(HEAD_CELLS)));
-            (
-                slot,
-                Words([a, b, c, reply.0.tag(job.seq + offset as u32, cell)]),
-            )
-        },
-        // SAFETY: see above.
-        |index, (slot, value)| unsafe { &*heads.at(slot).add(index % HEAD_CELLS) }.store(value),
-    );
-    if long.get() {
-        cold_path();
-        spread(count * TAIL_CELLS, |index| {
-            let (offset, cell) = (index / TAIL_CELLS, HEAD_CELLS + index % TAIL_CELLS);
-            let ((reply, slot, from), seq) = (result(offset), job.seq + offset as u32);
-            if !reply.0.fenced() && reply.0.has_cell(cell) {
-                // SAFETY: see above.
-                unsafe {
-                    put_cell(
-                        ring.column(cell).at(slot),
-                        payload(from, cell),
-                        tail_tag(seq),
-                    )
-                };
-            }
-        });
-    }
-}
-
-// So the thread that writes a cell of a reply's head also writes that of its tail.
-const _: () = assert!(TAIL_CELLS == HEAD_CELLS);

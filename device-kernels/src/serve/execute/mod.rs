@@ -1,6 +1,9 @@
 //! Running a request that has been found, and replying.
 
-pub mod batch;
-pub mod services;
+mod batch;
+pub mod leave;
+pub mod program;
+pub mod reply;
+mod services;
 pub mod staging;
 pub mod workers;

@@ -2,13 +2,43 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::abi::{EVENT_BYTES, status};
-use crate::platform::{self, warp, workers};
-use crate::serve::lease::block::{BlockState, Job, WINDOW};
-use crate::wire::{BATCH_BYTES, EVENT_RECORDS, ReplyHead, acquire, release, tail_tag};
+use crate::abi::EVENT_BYTES;
+use crate::platform;
+use crate::serve::execute::leave::{exit_after_panic, panic};
+use crate::serve::grid::blocks::learn_orders;
+use crate::serve::grid::exchange::{self, Cells, Parts};
+use crate::serve::lease::block::{BlockState, Job};
+use crate::serve::lease::orders::{refresh, refusal};
+use crate::wire::{EVENT_RECORDS, acquire, release};
+
+/// Offers each function below to the program, as `abi` declares it.
+macro_rules! offer {
+    ($($(#[$doc:meta])* fn $name:ident($($arg:ident: $ty:ty),*) $(-> $ret:ty)?;)*) => {
+        #[cfg(target_arch = "nvptx64")]
+        mod exports {$(
+            #[unsafe(export_name = concat!("warpmail_", stringify!($name)))]
+            #[allow(unused_unsafe, reason = "not every service is unsafe")]
+            unsafe extern "C" fn $name($($arg: $ty),*) $(-> $ret)? {
+                // SAFETY: the handler keeps the service's contract.
+                unsafe { super::$name(super::BlockState::current(), $($arg),*) }
+            }
+        )*}
+
+        #[cfg(not(target_arch = "nvptx64"))]
+        #[allow(unused_unsafe, reason = "not every service is unsafe")]
+        impl crate::abi::Services for BlockState {$(
+            unsafe fn $name(&self, $($arg: $ty),*) $(-> $ret)? {
+                // SAFETY: the handler keeps the service's contract.
+                unsafe { $name(self, $($arg),*) }
+            }
+        )*}
+    };
+}
+
+crate::abi::services!(offer);
 
 #[inline(always)]
-pub fn state(block: &BlockState) -> *mut u8 {
+fn state(block: &BlockState) -> *mut u8 {
     block
         .info()
         .memory
@@ -16,7 +46,7 @@ pub fn state(block: &BlockState) -> *mut u8 {
 }
 
 #[inline(always)]
-pub fn params(block: &BlockState) -> *const u8 {
+fn params(block: &BlockState) -> *const u8 {
     block
         .info()
         .memory
@@ -24,35 +54,33 @@ pub fn params(block: &BlockState) -> *const u8 {
 }
 
 #[inline(always)]
-pub fn scratch(_: &BlockState) -> *mut u8 {
-    platform::scratch()
+fn scratch(block: &BlockState) -> *mut u8 {
+    block.scratch()
 }
 
 #[inline(always)]
-pub fn shard(block: &BlockState, rank: u32) -> *mut u8 {
+fn shard(block: &BlockState, rank: u32) -> *mut u8 {
     let info = block.info();
-    if cfg!(target_arch = "nvptx64") {
-        platform::scratch().wrapping_add(info.launch.sizes.scratch as usize)
-    } else {
-        info.launch
-            .saved(info.lane + rank)
-            .wrapping_add(info.launch.sizes.shard_at())
+    if platform::whole_grid_on_one_thread() {
+        let memory = info.launch.saved(info.lane + rank);
+        return memory.wrapping_add(info.launch.sizes.shard_at());
     }
+    block.shard()
 }
 
 #[inline(always)]
-pub fn partials(block: &BlockState) -> *mut u8 {
+fn partials(block: &BlockState) -> *mut u8 {
     block.partials.ptr().cast()
 }
 
 #[inline(always)]
-pub fn output(block: &BlockState, len: u32) -> *mut u8 {
+fn output(block: &BlockState, len: u32) -> *mut u8 {
     let fits = len <= block.info().launch.sizes.reply;
     core::hint::select_unpredictable(fits, block.output_for(len as usize), core::ptr::null_mut())
 }
 
 #[inline(always)]
-pub fn destination(block: &BlockState) -> *mut u8 {
+fn destination(block: &BlockState) -> *mut u8 {
     let (info, slot) = (block.info(), block.job.get().request.slot());
     if info.in_grid == 0 {
         info.replies.body(slot).cast_mut().cast()
@@ -62,112 +90,59 @@ pub fn destination(block: &BlockState) -> *mut u8 {
 }
 
 #[inline(always)]
-pub fn lane(block: &BlockState) -> u32 {
+fn lane(block: &BlockState) -> u32 {
     block.info().lane
 }
 
 #[inline(always)]
-pub fn rank(block: &BlockState) -> u32 {
+fn rank(block: &BlockState) -> u32 {
     block.info().rank
 }
 
 #[inline(always)]
-pub fn ranks(block: &BlockState) -> u32 {
+fn ranks(block: &BlockState) -> u32 {
     block.info().launch.grid_blocks
 }
 
-/// A barrier for the workers that tells whether a handler has panicked. A thread that panics joins
-/// the barrier that the others reach next, so all learn of it at the same one.
 #[inline(always)]
-pub fn sync_finds_panic(block: &BlockState) -> bool {
-    meet(block, false)
-}
-
-/// The vote tells the other warps of a panic. The panicking thread's own warp comes from two places
-/// and can lose the vote's result, so it reads the flag, which takes no time beside the barrier.
-#[inline(always)]
-fn meet(block: &BlockState, panicking: bool) -> bool {
-    warp::sync();
-    let flag = block.panicked.load(Relaxed);
-    workers::any(panicking) | (platform::opaque(flag) != 0)
-}
-
-#[inline(always)]
-pub fn sync(_block: &BlockState) {
-    #[cfg(target_arch = "nvptx64")]
-    if sync_finds_panic(_block) {
-        crate::serve::entry::gpu::exit_after_panic();
+fn sync(block: &BlockState) {
+    if block.sync_finds_panic(false) {
+        exit_after_panic(block);
     }
 }
 
 #[inline(always)]
-pub unsafe fn exchange(
-    _block: &BlockState,
-    _parts: *mut u8,
-    _each: u32,
-    _flags: u32,
-    failure: u64,
-) -> u64 {
-    #[cfg(target_arch = "nvptx64")]
-    let failure = {
-        use crate::serve::grid::exchange::{Cells, Parts, exchange};
-        let parts = Parts {
-            first: _parts.cast(),
-            words: _each / 4,
-        };
-        // SAFETY: the handler keeps the service's contract.
-        unsafe { exchange(_block, Cells::for_exchange(_block), parts, _flags, failure) }
-    };
-    failure
-}
-
-/// The calling thread's place in the running batch, and its window entry.
-#[inline(always)]
-fn place_in_batch(block: &BlockState, job: Job) -> Option<(usize, usize)> {
-    let offset = if workers::THREADS == 1 {
-        block.entry.get() as usize
-    } else {
-        workers::thread()
-    };
-    (job.flags & Job::BATCH != 0).then(|| (offset % WINDOW, (job.entries().0 + offset) % WINDOW))
-}
-
-#[inline(always)]
-fn cancelled(block: &BlockState, seq: u32, slot: usize) -> bool {
-    acquire(); // E8
-    block
-        .page()
-        .cancelled
-        .get(slot)
-        .is_some_and(|mark| mark.load(Relaxed) == tail_tag(seq))
-}
-
-/// Why request `seq` must not start, if there is a reason.
-#[inline(always)]
-pub fn refusal(block: &BlockState, seq: u32, slot: usize) -> Option<u32> {
-    if block.stopping.load(Relaxed) != 0 {
-        Some(status::STOPPED)
-    } else if block.maybe_cancelled(seq) && cancelled(block, seq, slot) {
-        Some(status::CANCELLED)
-    } else {
-        None
+unsafe fn exchange(block: &BlockState, to: *mut u8, each: u32, flags: u32, failure: u64) -> u64 {
+    if platform::whole_grid_on_one_thread() {
+        return failure;
+    }
+    let (cells, first, words) = (Cells::for_exchange(block), to.cast(), each / 4);
+    // SAFETY: the handler keeps the service's contract.
+    unsafe {
+        exchange::exchange(
+            block,
+            cells,
+            Parts { first, words },
+            flags,
+            failure,
+            exit_after_panic,
+        )
     }
 }
 
 #[inline(always)]
-pub fn should_stop(block: &BlockState) -> u32 {
-    crate::serve::poll::control::refresh(block);
+fn should_stop(block: &BlockState) -> u32 {
+    refresh(block);
     let job = block.job.get();
-    #[cfg(target_arch = "nvptx64")]
     let job = match block.info().rank {
         0 => job,
-        _ if crate::serve::grid::exchange::over(block) => return 1,
-        _ => match crate::serve::grid::blocks::learn_orders(block) {
+        _ if exchange::over(block) => return 1,
+        _ => match learn_orders(block) {
             Some(seq) => Job { seq, ..job },
             None => return 0,
         },
     };
-    let (offset, request) = match place_in_batch(block, job) {
+    let (offset, request) = match block.place_in_batch(job) {
         Some((offset, entry)) => (offset, block.entry_request(entry)),
         None => (0, job.request),
     };
@@ -187,7 +162,7 @@ pub fn should_stop(block: &BlockState) -> u32 {
 }
 
 #[inline(never)]
-pub unsafe fn emit(block: &BlockState, kind: u32, data: *const u8, len: u32) {
+unsafe fn emit(block: &BlockState, kind: u32, data: *const u8, len: u32) {
     let (saved, page) = (block.saved(), block.page());
     let mut number = saved.events_reserved.load(Relaxed);
     loop {
@@ -232,44 +207,4 @@ pub unsafe fn emit(block: &BlockState, kind: u32, data: *const u8, len: u32) {
     record.len.store(len as u32, Relaxed);
     release(); // E9
     record.number.store(number + 1, Relaxed);
-}
-
-#[inline(never)]
-pub unsafe fn panic(block: &BlockState, file: *const u8, len: u32, line: u32) {
-    #[cfg(target_arch = "nvptx64")]
-    if crate::serve::entry::gpu::preparing(block) {
-        platform::exit();
-    }
-    let kept = (len as usize).min(BATCH_BYTES);
-    let first = block.panicked.swap(1, Relaxed) == 0;
-    // SAFETY: the handler passes `len` readable bytes. In a batch each thread has its own entry;
-    // otherwise only the first thread to panic writes the site.
-    unsafe {
-        let end = file.add(len as usize - kept);
-        if let Some((_, entry)) = place_in_batch(block, block.job.get()) {
-            block
-                .entry_output(entry)
-                .copy_from_nonoverlapping(end, kept);
-            let fenced = block.info().replies.geometry.fenced(kept);
-            block.results[entry].set(ReplyHead::new(status::PANICKED, line, kept, fenced).0);
-        } else if first {
-            let site = &mut *block.panic_site.ptr();
-            site.file.as_mut_ptr().copy_from_nonoverlapping(end, kept);
-            (site.len, site.line) = (kept as u32, line);
-        }
-    }
-    #[cfg(target_arch = "nvptx64")]
-    {
-        // A scout's other threads find the outcome, and call the workers.
-        if platform::polls() {
-            let scout = block.scout(workers::thread() / 32 - 1);
-            scout
-                .outcome
-                .set(crate::abi::outcome(status::PANICKED, line));
-            platform::fence_block();
-            platform::exit();
-        }
-        meet(block, true);
-        crate::serve::entry::gpu::exit_after_panic();
-    }
 }

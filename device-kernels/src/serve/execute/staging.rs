@@ -1,11 +1,10 @@
-//! Moving one message between a ring and the staging areas, with all workers.
+//! Bringing one request from its ring to a staging area.
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::abi::{DELIVERED, status};
-use crate::platform::{pipeline, spread, workers};
+use crate::platform::{pipeline, workers};
 use crate::serve::lease::block::{BlockState, Job};
-use crate::wire::{COPY_CELLS, Cell, HEAD_CELLS, ReplyHead, RequestHead, Words, release, tail_tag};
+use crate::wire::{COPY_CELLS, HEAD_CELLS, RequestHead, Words, tail_tag};
 
 /// Reads of a tail before the workers give the lane back, since the host may have been preempted.
 const TAIL_TRIES: u32 = if cfg!(loom) { 1 } else { 8 };
@@ -20,15 +19,7 @@ pub unsafe fn stage(message: *mut u8, index: usize, Words([a, b, c, _]): Words) 
     unsafe { message.cast::<[u32; 3]>().add(index).write([a, b, c]) }
 }
 
-/// # Safety
-/// `cell` is in a reply ring.
-#[inline(always)]
-pub unsafe fn put_cell(cell: *const Cell, [a, b, c]: [u32; 3], tag: u32) {
-    // SAFETY: the caller's promise.
-    unsafe { &*cell }.store(Words([a, b, c, tag]));
-}
-
-/// Stages what the poller did not see, and tells whether the request is now whole.
+/// Stages what the polling warp did not see, and tells whether the request is now whole.
 #[inline(always)]
 pub fn fetch(block: &BlockState, job: Job) -> bool {
     let (ring, head) = (&block.info().requests, job.request.0);
@@ -64,48 +55,6 @@ pub fn fetch(block: &BlockState, job: Job) -> bool {
             return whole;
         }
     }
-}
-
-/// The header that reports a handler's `outcome`.
-#[inline(always)]
-pub fn reply_for(block: &BlockState, outcome: u64) -> ReplyHead {
-    let (code, value) = ((outcome >> 32) as u32, outcome as u32);
-    let len = if code == status::OK {
-        (value & !DELIVERED) as usize
-    } else {
-        0
-    };
-    ReplyHead::new(code, value, len, block.info().replies.geometry.fenced(len))
-}
-
-/// Writes the reply to `job` from `from`, which is a staging area.
-#[inline(always)]
-pub fn publish(block: &BlockState, job: Job, reply: ReplyHead, from: *const u8) {
-    let (ring, slot) = (&block.info().replies, job.request.slot());
-    if reply.0.fenced() && (reply.status() != status::OK || reply.value() & DELIVERED == 0) {
-        let body = ring.body(slot);
-        pipeline::<8, Words>(
-            reply.0.bytes().div_ceil(16),
-            // SAFETY: staging is aligned and ends in a whole cell.
-            |index| unsafe { from.cast::<Words>().add(index).read() },
-            // SAFETY: the `output` service keeps a reply within its slot's body.
-            |index, cell| unsafe { &*body.add(index) }.store(cell),
-        );
-        workers::sync();
-    }
-    let cells = reply.0.cells();
-    if (reply.0.fenced() || job.request.has(RequestHead::WRITES)) && workers::thread() < cells {
-        release(); // E3, E5
-    }
-    // SAFETY: staging holds every cell of a tagged reply, and so does the slot.
-    spread(cells, |index| unsafe {
-        let payload = from.cast::<[u32; 3]>().add(index).read();
-        put_cell(
-            ring.column(index).at(slot),
-            payload,
-            reply.0.tag(job.seq, index),
-        );
-    });
 }
 
 /// Lets scouts read as many cells as either of the last two requests had, since fetching the rest

@@ -1,15 +1,18 @@
 //! The workers' work on one job: fetch, admit, run, reply.
 
 use core::hint::cold_path;
-use core::sync::atomic::Ordering::Relaxed;
 
-use crate::abi::{outcome, status};
+use crate::abi::outcome;
 use crate::platform::{self, workers};
 use crate::serve::execute::batch::{self, Window};
-use crate::serve::execute::services::{refusal, sync_finds_panic};
-use crate::serve::execute::staging::{fetch, follow_width, publish, put_cell, reply_for};
+use crate::serve::execute::leave::{exit_after_panic, quit, reply_to_panic};
+use crate::serve::execute::program::{run_block, run_thread};
+use crate::serve::execute::reply::{ReplyWriter, head_for, publish, staged};
+use crate::serve::execute::staging::{fetch, follow_width};
+use crate::serve::grid::blocks as grid;
 use crate::serve::lease::block::{BlockState, Job};
-use crate::wire::{CELL_BYTES, Column, ReplyHead, RequestHead};
+use crate::serve::lease::orders::refusal;
+use crate::wire::{CELL_BYTES, Column, RequestHead};
 
 /// What is left to do for a job that did not come ready to run.
 enum Prepared {
@@ -30,17 +33,25 @@ pub struct Worker {
     /// Replies shorter than this are tagged, and have at most a cell for each thread.
     quick_below: u32,
     /// This block's rank, if it is in the grid.
-    #[cfg(target_arch = "nvptx64")]
     rank: Option<u32>,
 }
 
 impl Worker {
+    /// Opens the lane, once a grid has all its blocks. A follower that is too late exits.
     #[inline(always)]
-    pub fn new(block: &BlockState) -> Self {
+    pub fn start(block: &BlockState, follower: bool) -> Self {
+        let ready = !block.in_grid() || grid::start(block);
+        if follower && !ready {
+            grid::leave_as_follower(block);
+        }
+        if !ready {
+            quit(block, 0);
+        } else if workers::first() {
+            block.claim.release(0);
+        }
         let (ring, longest) = (&block.info().replies, workers::THREADS * CELL_BYTES);
         let quick = workers::THREADS > 1 && !ring.geometry.fenced(0);
         Self {
-            #[cfg(target_arch = "nvptx64")]
             rank: block.in_grid().then_some(block.info().rank),
             column: ring.column(workers::thread()),
             quick_below: if quick { longest as u32 + 1 } else { 0 },
@@ -62,27 +73,24 @@ impl Worker {
                     Prepared::Run(start, len) => input = Some((start, len)),
                     Prepared::Answer => input = None,
                     Prepared::Done => break 0,
-                    Prepared::Panicked => return reply_to_panic(),
+                    Prepared::Panicked => return reply_to_panic(block),
                     Prepared::Leave => return false,
                 }
             }
             // Followers need new parameters even from a request that does not run.
-            #[cfg(target_arch = "nvptx64")]
             let shared =
                 self.rank.is_some() && (input.is_some() || job.request.has(RequestHead::PARAMS));
-            #[cfg(target_arch = "nvptx64")]
             if shared && self.rank == Some(0) {
-                crate::serve::grid::blocks::broadcast(block, job, input.is_none());
+                grid::broadcast(block, job, input.is_none());
             }
             if let Some((input, len)) = input
                 && !run(block, job.request, input, len)
             {
                 cold_path();
-                return reply_to_panic();
+                return reply_to_panic(block);
             }
-            #[cfg(target_arch = "nvptx64")]
             if shared {
-                crate::serve::grid::blocks::join(block, job.request);
+                grid::join(block, job.request, exit_after_panic);
                 if self.rank != Some(0) {
                     break 0;
                 }
@@ -108,24 +116,32 @@ impl Worker {
     fn answer(&self, block: &BlockState, job: Job) {
         let (outcome, thread) = (block.outcome.get(), workers::thread());
         // SAFETY: the staging area holds a cell for each thread.
-        let payload = unsafe { block.output.ptr().cast::<[u32; 3]>().add(thread).read() };
+        let payload = unsafe { staged(block.output.ptr().cast(), thread) };
         // Success is status zero, so this also catches every failure.
         if (outcome >= self.quick_below.into()) | job.request.has(RequestHead::WRITES) {
             cold_path();
-            let reply = reply_for(block, outcome);
-            return publish(block, job, reply, block.output_for(reply.0.bytes()));
+            let head = head_for(block, outcome);
+            return publish(block, job, head, block.output_for(head.0.bytes()));
         }
-        let reply = ReplyHead::new(status::OK, 0, outcome as usize, false);
-        if reply.0.has_cell(thread) {
-            // SAFETY: the cell is the reply's, and the request names a slot of this ring.
-            unsafe {
-                put_cell(
-                    self.column.at(job.request.slot()),
-                    payload,
-                    reply.0.tag(job.seq, thread),
-                )
-            };
+        // SAFETY: the column is this thread's, and the `output` service keeps a reply in its slot.
+        unsafe { ReplyWriter::tagged(job, outcome as usize).put(self.column, thread, payload) };
+    }
+}
+
+/// A follower's way to get a job, which it then runs through the same code as the leader, so that
+/// the kernel holds the handlers once. At the end of the lease it does not return.
+#[inline(always)]
+pub fn await_leader(block: &BlockState) {
+    loop {
+        let Some(request) = grid::receive(block) else {
+            grid::leave_as_follower(block);
+        };
+        if !request.has(grid::SKIP) {
+            return;
         }
+        cold_path();
+        take_params(block, request);
+        grid::join(block, request, exit_after_panic);
     }
 }
 
@@ -163,7 +179,7 @@ fn prepare(block: &BlockState, job: &mut Job, window: &mut Window) -> Prepared {
 
 /// Keeps the parameters that lead a request, if any do, and returns the rest of it.
 #[inline(always)]
-pub fn take_params(block: &BlockState, request: RequestHead) -> (*const u8, usize) {
+fn take_params(block: &BlockState, request: RequestHead) -> (*const u8, usize) {
     let (info, bytes) = (block.info(), request.0.bytes());
     let input = block.input_for(bytes);
     if !request.has(RequestHead::PARAMS) {
@@ -193,68 +209,21 @@ fn refuse(block: &BlockState, job: Job) -> bool {
 
 /// Runs the handler and leaves its outcome in the block state. Returns `false` if it panicked.
 #[inline(always)]
-pub fn run(block: &BlockState, request: RequestHead, input: *const u8, len: usize) -> bool {
+fn run(block: &BlockState, request: RequestHead, input: *const u8, len: usize) -> bool {
     let (op, len, output) = (request.op(), len as u32, block.output.ptr().cast());
     // SAFETY: the request is staged whole, and the host has checked it against the manifest.
     unsafe {
         if request.has(RequestHead::BLOCK) {
-            let outcome = platform::run_block(op, input, len, output);
+            let outcome = run_block(block, op, input, len, output);
             if workers::first() {
                 block.outcome.set(outcome);
             }
         } else {
             cold_path();
             if workers::first() {
-                block
-                    .outcome
-                    .set(platform::run_thread(op, input, len, output));
+                block.outcome.set(run_thread(block, op, input, len, output));
             }
         }
     }
-    !sync_finds_panic(block)
-}
-
-/// After a panic: answers the running requests, and has the control warp end the lease.
-///
-/// On the GPU a thread cannot unwind, so each gets here from wherever it learned of the panic and
-/// never goes back. That is why everything is read from the block state.
-#[inline(never)]
-pub fn reply_to_panic() -> bool {
-    // SAFETY: only the workers call this.
-    let block = unsafe { platform::block() };
-    #[cfg(target_arch = "nvptx64")]
-    if block.in_grid() {
-        crate::serve::grid::blocks::stop_after_panic(block);
-    }
-    let job = block.job.get();
-    let served = if job.flags & Job::BATCH != 0 {
-        batch::publish(block, job);
-        job.entries().1
-    } else {
-        let site = block.panic_site.ptr();
-        // SAFETY: the thread that wrote the site has since passed a barrier.
-        let (line, len) = unsafe { ((*site).line, (*site).len as usize) };
-        let fenced = block.info().replies.geometry.fenced(len);
-        publish(
-            block,
-            job,
-            ReplyHead::new(status::PANICKED, line, len, fenced),
-            site.cast(),
-        );
-        1
-    };
-    quit(block, served as u32);
-    true
-}
-
-/// Keeps the claim for good, and asks the control warp for the order to leave.
-#[inline(always)]
-pub fn quit(block: &BlockState, served: u32) {
-    workers::sync();
-    if workers::first() {
-        block.claim.advance(served);
-        // A scout that waits with a later request would otherwise wait for the claim for ever.
-        block.claim.want();
-        block.quitting.store(1, Relaxed);
-    }
+    !block.sync_finds_panic(false)
 }

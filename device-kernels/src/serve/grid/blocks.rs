@@ -1,4 +1,4 @@
-//! Grid-wide requests on the GPU. The grid's lane is polled by its *leader*, which passes each
+//! Grid-wide requests. The grid's lane is polled by its *leader*, which passes each
 //! request to the *followers* through device memory.
 
 use core::hint::cold_path;
@@ -6,9 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::{FENCE, SMALL_BYTES, TO_LEADER};
 use crate::platform::{self, now_ns, spread, workers};
-use crate::serve::execute::services;
-use crate::serve::execute::workers as work;
-use crate::serve::grid::exchange::{Cells, NEVER, Parts, collect, exchange, over};
+use crate::serve::grid::exchange::{Abort, Cells, NEVER, Parts, collect, exchange, give_way, over};
 use crate::serve::lease::block::{BlockState, Job};
 use crate::wire::{Head, RequestHead, Words, acquire, release};
 
@@ -16,9 +14,9 @@ const THREADS: u32 = workers::THREADS as u32;
 /// How long the leader waits for SMs for its followers before it makes room for others.
 const START_NS: u64 = 1_000_000_000;
 /// A follower's reads of the request between two looks at whether the lease is over.
-const TRIES: u32 = 8;
+const TRIES: u32 = if cfg!(loom) { 1 } else { 8 };
 /// On a broadcast request: take its parameters, but do not run it.
-const SKIP: u32 = 1 << 31;
+pub const SKIP: u32 = 1 << 31;
 
 /// Loads this block's shard, and for the leader tells whether every follower has an SM. No request
 /// starts before that, so a neighbour on one of them can delay the grid but not deadlock it.
@@ -35,7 +33,7 @@ pub fn start(block: &BlockState) -> bool {
     // SAFETY: the shard has that size both in device memory and in shared memory.
     unsafe {
         platform::copy(
-            services::shard(block, 0),
+            block.shard(),
             info.memory.add(sizes.shard_at()),
             sizes.shard as usize,
         )
@@ -56,7 +54,7 @@ pub fn start(block: &BlockState) -> bool {
         0
     };
     // SAFETY: there are no words to keep.
-    let all = unsafe { collect(cells, awaited, Parts::EMPTY, start + START_NS) };
+    let all = unsafe { collect(block, cells, awaited, Parts::EMPTY, start + START_NS) };
     cells.used(block);
     workers::sync();
     all.is_some()
@@ -80,7 +78,7 @@ pub fn leave(block: &BlockState) {
     unsafe {
         platform::copy(
             info.memory.add(sizes.shard_at()),
-            services::shard(block, 0),
+            block.shard(),
             sizes.shard as usize,
         )
     };
@@ -152,14 +150,7 @@ pub fn broadcast(block: &BlockState, Job { request, seq, .. }: Job, skip: bool) 
     workers::sync();
 }
 
-/// The leader's control warp passes on the host's control words, so that followers need not poll the bus.
-#[inline(always)]
-pub fn relay_orders(block: &BlockState, stop: u32, cancels: u64) {
-    block.common().grid_stop.store(stop, Relaxed);
-    block.common().grid_cancels.store(cancels, Relaxed);
-}
-
-/// A follower copies those words to its block state, and gets the running request's number once that
+/// A follower copies the leader's control words, and gets the running request's number once that
 /// has arrived.
 #[inline(always)]
 pub fn learn_orders(block: &BlockState) -> Option<u32> {
@@ -175,7 +166,7 @@ pub fn learn_orders(block: &BlockState) -> Option<u32> {
 /// The end of a request. The leader may reply only when every block has read the request, which
 /// any exchange has proved, and when none can touch its buffers.
 #[inline(always)]
-pub fn join(block: &BlockState, request: RequestHead) {
+pub fn join(block: &BlockState, request: RequestHead, abort: Abort) {
     let exchanged = block.grid_tag.get() != block.grid_asked.get();
     if !exchanged | request.has(RequestHead::READS | RequestHead::WRITES) {
         let fence = if request.has(RequestHead::WRITES) {
@@ -183,22 +174,15 @@ pub fn join(block: &BlockState, request: RequestHead) {
         } else {
             0
         };
+        let cells = Cells::for_join(block);
         // SAFETY: there are no parts, and every block decides alike.
-        unsafe {
-            exchange(
-                block,
-                Cells::for_join(block),
-                Parts::EMPTY,
-                TO_LEADER | fence,
-                0,
-            )
-        };
+        unsafe { exchange(block, cells, Parts::EMPTY, TO_LEADER | fence, 0, abort) };
     }
 }
 
 /// Stages the next request in a follower. `None` means that the lease is over.
 #[inline(always)]
-fn receive(block: &BlockState) -> Option<RequestHead> {
+pub fn receive(block: &BlockState) -> Option<RequestHead> {
     let (cells, width, thread) = (
         Cells::for_request(block),
         block.grid_width.get(),
@@ -239,6 +223,7 @@ fn receive(block: &BlockState) -> Option<RequestHead> {
         if workers::any(is_over) {
             return None;
         }
+        give_way(block);
         // The last thread seldom has a cell to read, so the others go on polling while it looks.
         is_over = platform::opaque(thread) == THREADS - 1 && over(block);
     }
@@ -252,7 +237,7 @@ fn receive(block: &BlockState) -> Option<RequestHead> {
                 words: 2,
             };
             // SAFETY: staging holds the longest request.
-            unsafe { collect(cells.skip(1), count - 1, message, NEVER)? };
+            unsafe { collect(block, cells.skip(1), count - 1, message, NEVER)? };
         }
         if request.has(RequestHead::READS) {
             acquire(); // E4
@@ -260,23 +245,6 @@ fn receive(block: &BlockState) -> Option<RequestHead> {
     }
     expect_again(block, count);
     Some(request)
-}
-
-/// A follower's way to get a job, which it then runs through the same code as the leader, so that
-/// the kernel holds the handlers once. At the end of the lease it does not return.
-#[inline(always)]
-pub fn await_job(block: &BlockState) {
-    loop {
-        let Some(request) = receive(block) else {
-            leave_as_follower();
-        };
-        if !request.has(SKIP) {
-            return;
-        }
-        cold_path();
-        work::take_params(block, request);
-        join(block, request);
-    }
 }
 
 /// After a panic in any block: the first to report gives its site, and all leave. Followers end
@@ -311,15 +279,14 @@ pub fn stop_after_panic(block: &BlockState) {
     }
     workers::sync();
     if info.rank != 0 {
-        leave_as_follower();
+        leave_as_follower(block);
     }
 }
 
 /// Saves the shard, is counted as gone, and exits.
 #[inline(never)]
-pub fn leave_as_follower() -> ! {
-    // SAFETY: only the workers call this.
-    let block = unsafe { platform::block() };
+pub fn leave_as_follower(block: &BlockState) -> ! {
+    let block = block.on_chip();
     leave(block);
     workers::sync();
     if workers::first() {

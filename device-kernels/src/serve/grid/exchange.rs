@@ -4,26 +4,27 @@
 //! tag never comes round again. All blocks count tags in step. An exchange that goes well runs
 //! straight through inlined code; failures, long waits and large parts are left to [`collect`].
 
-use core::arch::asm;
 use core::hint::cold_path;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::{EXCHANGE_BYTES, FENCE, TO_LEADER};
 use crate::platform::{self, now_ns, opaque, pipeline, spread, workers};
-use crate::serve::entry::gpu as kernel;
-use crate::serve::execute::services;
 use crate::serve::lease::block::BlockState;
+use crate::serve::lease::orders::refresh;
 use crate::wire::{Cell, Common, Words, acquire, release};
 
 const THREADS: u32 = workers::THREADS as u32;
 /// The cells of one area.
 const AREA: u32 = EXCHANGE_BYTES as u32 / 8;
 /// Reads of a cell before an exchange takes the slow path.
-const QUICK_TRIES: u32 = 32;
+const QUICK_TRIES: u32 = if cfg!(loom) { 1 } else { 32 };
 /// On a cell's tag: the cell holds the outcome of a block that failed.
 const FAILED: u64 = 1 << 63;
 /// The deadline of a wait that ends only with the grid.
 pub const NEVER: u64 = u64::MAX;
+
+/// How a worker leaves a request whose grid has broken up.
+pub type Abort = fn(&BlockState) -> !;
 
 /// A run of cells, and the tag that they are to carry.
 #[derive(Clone, Copy)]
@@ -79,35 +80,17 @@ impl Cells {
         }
     }
 
-    /// Like [`Cell::load`], but only as coherent as the GPU's own blocks need.
     #[inline(always)]
     fn read(self, index: u32) -> Words {
-        let (data, tag): (u64, u64);
-        // SAFETY: callers stay within `Sizes::common_bytes`, here and below.
-        unsafe {
-            asm!(
-                "{{ .reg .b128 cell; ld.relaxed.gpu.global.b128 cell, [{}]; mov.b128 {{{}, {}}}, cell; }}",
-                in(reg64) self.first.add(index as usize), out(reg64) data, out(reg64) tag, options(nostack),
-            );
-        }
-        Words([
-            data as u32,
-            (data >> 32) as u32,
-            tag as u32,
-            (tag >> 32) as u32,
-        ])
+        // SAFETY: callers stay within `Sizes::common_bytes`.
+        unsafe { &*self.first.add(index as usize) }.load_between_blocks()
     }
 
     #[inline(always)]
     pub fn post(self, index: u32, [low, high]: [u32; 2]) {
+        let words = Words([low, high, self.tag as u32, (self.tag >> 32) as u32]);
         // SAFETY: see `read`.
-        unsafe {
-            asm!(
-                "{{ .reg .b128 cell; mov.b128 cell, {{{}, {}}}; st.relaxed.gpu.global.b128 [{}], cell; }}",
-                in(reg64) u64::from(low) | u64::from(high) << 32, in(reg64) self.tag,
-                in(reg64) self.first.add(index as usize), options(nostack),
-            );
-        }
+        unsafe { &*self.first.add(index as usize) }.store_between_blocks(words);
     }
 
     /// Reads the cell at each of `indices` together, up to `tries` times, until all carry the tag.
@@ -138,6 +121,15 @@ fn tag_of(&Words([_, _, low, high]): &Words) -> u64 {
 #[inline(always)]
 pub fn over(block: &BlockState) -> bool {
     block.common().grid_over.load(Relaxed) == block.info().launch.lease
+}
+
+/// Between two looks at another block. On the CPU that block may need this core.
+#[inline(always)]
+pub fn give_way(block: &BlockState) {
+    if THREADS == 1 {
+        refresh(block);
+        platform::relax();
+    }
 }
 
 /// An array of equal parts, each of which travels in cells of its own.
@@ -228,10 +220,17 @@ unsafe fn send_many(
 /// # Safety
 /// As for [`Parts::keep`], for each of the cells.
 #[inline(always)]
-pub unsafe fn collect(cells: Cells, count: u32, parts: Parts, deadline: u64) -> Option<u64> {
+pub unsafe fn collect(
+    block: &BlockState,
+    cells: Cells,
+    count: u32,
+    parts: Parts,
+    deadline: u64,
+) -> Option<u64> {
     // SAFETY: the caller's promise.
     let worst = unsafe {
         collect_or_max(
+            block,
             cells.first,
             cells.tag,
             count,
@@ -246,6 +245,7 @@ pub unsafe fn collect(cells: Cells, count: u32, parts: Parts, deadline: u64) -> 
 /// Takes and returns only scalars, which keeps its callers off the stack.
 #[inline(never)]
 unsafe fn collect_or_max(
+    block: &BlockState,
     first: *const Cell,
     tag: u64,
     count: u32,
@@ -253,8 +253,7 @@ unsafe fn collect_or_max(
     words: u32,
     deadline: u64,
 ) -> u64 {
-    // SAFETY: only the workers call this.
-    let block = unsafe { platform::block() };
+    let block = block.on_chip();
     let (cells, parts, mut last_look) = (Cells { first, tag }, Parts { first: to, words }, false);
     loop {
         let mut missing = false;
@@ -279,6 +278,7 @@ unsafe fn collect_or_max(
         if last_look {
             return u64::MAX;
         }
+        give_way(block);
         let late =
             || deadline != NEVER && (block.retiring.load(Relaxed) != 0 || now_ns() > deadline);
         last_look = workers::any(workers::first() && (over(block) || late()));
@@ -329,7 +329,7 @@ unsafe fn collect_quickly<const DEPTH: usize>(cells: Cells, count: u32, parts: P
     !workers::any(missing)
 }
 
-/// The `exchange` service.
+/// The `exchange` service. After a panic in any block it calls `abort`.
 ///
 /// # Safety
 /// As for that service.
@@ -340,6 +340,7 @@ pub unsafe fn exchange(
     parts: Parts,
     flags: u32,
     failure: u64,
+    abort: Abort,
 ) -> u64 {
     let (each, rank) = (parts.cells(), block.info().rank);
     let listens = flags & TO_LEADER == 0 || rank == 0;
@@ -353,7 +354,9 @@ pub unsafe fn exchange(
         first: parts.first.wrapping_add((rank * parts.words) as usize),
         ..parts
     };
-    services::sync(block);
+    if block.sync_finds_panic(false) {
+        abort(block);
+    }
     cells.used(block);
     // SAFETY: the caller's promise; each cell is sent by one thread, and kept by one.
     unsafe {
@@ -369,8 +372,7 @@ pub unsafe fn exchange(
         };
         if !done {
             cold_path();
-            worst =
-                collect(cells, count, parts, NEVER).unwrap_or_else(|| kernel::exit_after_panic());
+            worst = collect(block, cells, count, parts, NEVER).unwrap_or_else(|| abort(block));
         }
     }
     if flags & FENCE != 0 && listens {

@@ -5,6 +5,7 @@ use core::hint::select_unpredictable;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use crate::abi::{PARTIAL_BYTES, SMALL_BYTES};
+use crate::platform::{self, warp, workers};
 use crate::serve::lease::claim::Claim;
 use crate::wire::{
     BATCH_BYTES, CELL_BYTES, COPIES, Common, ControlPage, Head, Launch, NARROW_CELLS, PanicSite,
@@ -32,11 +33,6 @@ const fn max(a: usize, b: usize) -> usize {
 pub struct Var<T>(UnsafeCell<T>);
 
 impl<T> Var<T> {
-    #[cfg(not(target_arch = "nvptx64"))]
-    pub fn new(value: T) -> Self {
-        Self(UnsafeCell::new(value))
-    }
-
     #[inline(always)]
     pub fn ptr(&self) -> *mut T {
         self.0.get()
@@ -84,7 +80,6 @@ impl Job {
     /// The scouts have missed a request, so the ring is worth reading in bulk.
     pub const BEHIND: u32 = 64;
     /// A follower has staged the request in device memory, being too long for the block state.
-    #[cfg(target_arch = "nvptx64")]
     pub const LONG: u32 = 128;
 
     /// A job that is not about one request.
@@ -200,9 +195,63 @@ pub struct BlockState {
     pub input: Var<[Words; SMALL_BYTES / 16 + 1]>,
     pub window: Var<[Words; WINDOW * ENTRY_CELLS]>,
     pub output: Var<[Words; STAGE_CELLS]>,
+    /// The program, which the GPU's kernel has spliced in.
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub native: Var<core::mem::MaybeUninit<crate::abi::Native>>,
 }
 
+/// Where the state is in shared memory. The guards of the stack use the first word.
+#[cfg(target_arch = "nvptx64")]
+const STATE_AT: usize = 128;
+#[cfg(target_arch = "nvptx64")]
+const _: () = assert!(STATE_AT + size_of::<BlockState>() <= crate::wire::SERVE_SHARED_BYTES);
+
 impl BlockState {
+    /// The state of the calling thread's block.
+    #[cfg(target_arch = "nvptx64")]
+    #[inline(always)]
+    pub fn current() -> &'static Self {
+        // SAFETY: every kernel that runs a program has room for one, and any bytes are valid.
+        unsafe { &*platform::in_shared(platform::shared_address(STATE_AT)).cast() }
+    }
+
+    /// `self`, for a function that is not inlined: the compiler sees that it is in shared memory.
+    #[inline(always)]
+    pub fn on_chip(&self) -> &Self {
+        #[cfg(target_arch = "nvptx64")]
+        return Self::current();
+        #[cfg(not(target_arch = "nvptx64"))]
+        self
+    }
+
+    /// The block's scratch memory, which follows this state.
+    #[inline(always)]
+    pub fn scratch(&self) -> *mut u8 {
+        #[cfg(target_arch = "nvptx64")]
+        return platform::shared_address(crate::wire::SERVE_SHARED_BYTES);
+        #[cfg(not(target_arch = "nvptx64"))]
+        core::ptr::with_exposed_provenance_mut((&raw const *self).addr() + size_of::<Self>())
+    }
+
+    /// The block's shard while it is resident, which follows the scratch.
+    #[inline(always)]
+    pub fn shard(&self) -> *mut u8 {
+        self.scratch()
+            .wrapping_add(self.info().launch.sizes.scratch as usize)
+    }
+
+    /// A barrier for the workers that tells whether a handler has panicked. A thread that is
+    /// `panicking` joins the barrier that the others reach next, so all learn of it at the same one.
+    ///
+    /// The vote tells the other warps. The panicking thread's own warp comes from two places and
+    /// can lose the vote's result, so it reads the flag, which takes no time beside the barrier.
+    #[inline(always)]
+    pub fn sync_finds_panic(&self, panicking: bool) -> bool {
+        warp::sync();
+        let flag = self.panicked.load(Relaxed);
+        workers::any(panicking) | (platform::opaque(flag) != 0)
+    }
+
     #[inline(always)]
     pub fn info(&self) -> &LeaseInfo {
         // SAFETY: the info is written once, before the barrier that starts the lease.
@@ -228,10 +277,9 @@ impl BlockState {
     }
 
     /// Whether this block is the grid's leader or one of its followers.
-    #[cfg(target_arch = "nvptx64")]
     #[inline(always)]
     pub fn in_grid(&self) -> bool {
-        crate::platform::has_grid() && self.info().in_grid != 0
+        platform::has_grid() && self.info().in_grid != 0
     }
 
     #[inline(always)]
@@ -283,6 +331,18 @@ impl BlockState {
     #[inline(always)]
     pub fn entry_request(&self, entry: usize) -> RequestHead {
         RequestHead(Head::unpack(self.tags[entry % WINDOW].get().0))
+    }
+
+    /// The calling thread's place in the running batch, and its window entry.
+    #[inline(always)]
+    pub fn place_in_batch(&self, job: Job) -> Option<(usize, usize)> {
+        let offset = if workers::THREADS == 1 {
+            self.entry.get() as usize
+        } else {
+            workers::thread()
+        };
+        (job.flags & Job::BATCH != 0)
+            .then(|| (offset % WINDOW, (job.entries().0 + offset) % WINDOW))
     }
 
     /// Keeps a copy of [`HostWords::cancels`](crate::wire::HostWords::cancels).

@@ -12,10 +12,11 @@
 //! then first in line when this lease frees its SMs, where a neighbour's block would otherwise
 //! take them.
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::platform::{invite_successor, now_ns, relax};
 use crate::serve::lease::block::BlockState;
+use crate::wire::atomic::AtomicU64;
 
 /// How long the first vote of a lease waits.
 const FIRST_WAIT_NS: u64 = 100_000;
@@ -68,7 +69,7 @@ impl ExitVote {
         self.count(Self::CHECKED_IN) == self.count(Self::PRESENT)
     }
 
-    /// Applies `change` to the latest roll, for which `self` is a guess.
+    /// Applies `change` to the latest vote, for which `self` is a guess.
     fn update(mut self, block: &BlockState, change: impl Fn(Self) -> u64) -> Self {
         loop {
             let mut next = Self(change(self));
@@ -93,13 +94,13 @@ impl ExitVote {
 
     /// Counts this lane out, and hurries the others.
     pub fn resign(self, block: &BlockState) {
-        self.update(block, |roll| {
-            let checked_in = if roll.has_me(block) {
+        self.update(block, |vote| {
+            let checked_in = if vote.has_me(block) {
                 Self::CHECKED_IN
             } else {
                 0
             };
-            (roll.0 - Self::PRESENT - checked_in) | Self::OVERTIME
+            (vote.0 - Self::PRESENT - checked_in) | Self::OVERTIME
         });
     }
 
@@ -139,25 +140,25 @@ impl ExitVote {
     fn vote(mut self, block: &BlockState) -> bool {
         if !self.agreed() && !self.has_me(block) {
             // The round cannot end before this lane has checked in, unless it joined late.
-            self = self.update(block, |roll| (roll.0 + Self::CHECKED_IN) | Self::OVERTIME);
+            self = self.update(block, |vote| (vote.0 + Self::CHECKED_IN) | Self::OVERTIME);
             block.checked_in.set(self.round() + 1);
         }
         if self.agreed() || !self.complete() {
             return self.agreed();
         }
         let (round, start) = (self.round(), now_ns());
-        let in_round = |roll: Self| roll.round() == round && !roll.agreed();
+        let in_round = |vote: Self| vote.round() == round && !vote.agreed();
         let overdue = if round == 0 {
             0
         } else {
             start.saturating_sub(block.info().deadline.min(block.answered_at.get()))
         };
         let patience = FIRST_WAIT_NS * (1 + u64::from(round)) + 2 * overdue;
-        self = self.update(block, |roll| {
-            if in_round(roll) {
-                roll.0 + Self::VOTED
+        self = self.update(block, |vote| {
+            if in_round(vote) {
+                vote.0 + Self::VOTED
             } else {
-                roll.0
+                vote.0
             }
         });
         while in_round(self) {
@@ -166,12 +167,12 @@ impl ExitVote {
             let stop = block.page().control.stop.load(Relaxed) != 0;
             if stop || now_ns().saturating_sub(start) > patience {
                 let counts = (Self::ROUND - 1) & !(Self::CHECKED_IN - 1);
-                let next_round = |roll: Self| (roll.0 & !counts) + Self::ROUND;
-                self = self.update(block, |roll| {
-                    if in_round(roll) {
-                        next_round(roll)
+                let next_round = |vote: Self| (vote.0 & !counts) + Self::ROUND;
+                self = self.update(block, |vote| {
+                    if in_round(vote) {
+                        next_round(vote)
                     } else {
-                        roll.0
+                        vote.0
                     }
                 });
             }

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crate::platform::now_ns;
 use crate::serve::lease::block::{BlockState, LeaseInfo};
 use crate::serve::lease::exit_vote::ExitVote;
-use crate::serve::poll::control::ControlWords;
+use crate::serve::lease::orders::ControlWords;
 use crate::wire::{
     Cell, ControlPage, HEAD_CELLS, Launch, LeaseStatus, Ring, SEQ_MASK, SavedState, atomic, release,
 };
@@ -77,8 +77,8 @@ pub fn arrive(block: &BlockState) {
     // E6: either the host sees this lease, or this lease sees the stop.
     publish_lease_status(block, true);
     atomic::fence(SeqCst);
-    let (orders, roll) = (ControlWords::read(block), ExitVote::join(block));
-    if orders.mirror(block) || roll.calls(block, 0) {
+    let (orders, vote) = (ControlWords::read(block), ExitVote::join(block));
+    if orders.mirror(block) || vote.calls(block, 0) {
         block.claim.want();
     }
     let gap = now_ns().saturating_sub(left_at);

@@ -4,3 +4,4 @@ pub mod block;
 pub mod claim;
 pub mod exit_vote;
 pub mod hand_over;
+pub mod orders;

@@ -5,58 +5,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use crate::platform::{fence_block, now_ns, warp, workers};
 use crate::serve::lease::block::{BlockState, Job};
 use crate::serve::lease::exit_vote::ExitVote;
+use crate::serve::lease::orders::ControlWords;
 use crate::serve::poll::scout::{PollResult, Snapshot};
 use crate::wire::{CELL_BYTES, COPY_CELLS, HEAD_CELLS, RequestHead};
-
-/// Leases in flight are at most this many behind the one that the host retires.
-const RETIRE_REACH: u32 = 4;
-
-/// The host's control words at one moment.
-#[derive(Clone, Copy)]
-pub struct ControlWords {
-    stop: u32,
-    retire: u32,
-    cancels: u64,
-}
-
-impl ControlWords {
-    #[inline(always)]
-    pub fn read(block: &BlockState) -> Self {
-        let (stop, retire, cancels) = block.page().control.read();
-        Self {
-            stop,
-            retire,
-            cancels,
-        }
-    }
-
-    /// Copies the orders to the block state, and tells whether the lease must leave at once.
-    #[inline(always)]
-    pub fn mirror(self, block: &BlockState) -> bool {
-        #[cfg(target_arch = "nvptx64")]
-        if block.in_grid() {
-            crate::serve::grid::blocks::relay_orders(block, self.stop, self.cancels);
-        }
-        block.note_cancels(self.cancels);
-        if self.stop != 0 {
-            block.stopping.store(1, Relaxed);
-        }
-        if self.stop != 0 || self.retire.wrapping_sub(block.info().launch.lease) < RETIRE_REACH {
-            block.retiring.store(1, Relaxed);
-        }
-        block.retiring.load(Relaxed) != 0
-    }
-}
-
-/// Where no warp watches beside the workers, does the control warp's mirroring in its place.
-#[inline(always)]
-pub fn refresh(block: &BlockState) {
-    if workers::THREADS == 1
-        && (ControlWords::read(block).mirror(block) || ExitVote::read(block).calls(block, now_ns()))
-    {
-        block.claim.want();
-    }
-}
 
 /// The control warp's memory between turns.
 pub struct ControlWarp {
@@ -100,10 +51,10 @@ impl ControlWarp {
 
 /// Decides whether the lease ends now, and if so writes the order to leave.
 #[inline(always)]
-fn decide(block: &BlockState, orders: ControlWords, roll: ExitVote) {
+fn decide(block: &BlockState, orders: ControlWords, vote: ExitVote) {
     let retiring = orders.mirror(block);
     let quitting = block.quitting.load(Relaxed) != 0;
-    if !(retiring || quitting || roll.calls(block, now_ns())) {
+    if !(retiring || quitting || vote.calls(block, now_ns())) {
         if block.claim.wanted() {
             block.claim.let_go();
         }
@@ -115,8 +66,8 @@ fn decide(block: &BlockState, orders: ControlWords, roll: ExitVote) {
     }
     // A pause goes by the exit vote, so that one which a long handler defeats costs no other lane.
     if quitting || block.stopping.load(Relaxed) != 0 {
-        roll.resign(block);
-    } else if !roll.answer(block) {
+        vote.resign(block);
+    } else if !vote.answer(block) {
         block.claim.let_go();
         return;
     }

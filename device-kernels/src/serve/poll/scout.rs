@@ -9,11 +9,13 @@ use core::hint::cold_path;
 use crate::abi::status;
 use crate::platform::warp::{self, Each};
 use crate::platform::{self, workers};
-use crate::serve::execute::staging::{follow_width, put_cell, stage};
+use crate::serve::execute::program::run_inlined;
+use crate::serve::execute::reply::ReplyWriter;
+use crate::serve::execute::staging::{follow_width, stage};
 use crate::serve::lease::block::{BlockState, Job, ScoutStaging};
 use crate::wire::{
-    CELL_BYTES, Cell, Column, HEAD_CELLS, Head, NARROW_CELLS, ReplyHead, RequestHead, SEQ_MASK,
-    Words, acquire, head_tag, tail_tag,
+    CELL_BYTES, Cell, Column, HEAD_CELLS, Head, NARROW_CELLS, RequestHead, SEQ_MASK, Words,
+    acquire, head_tag, tail_tag,
 };
 
 /// How far past the cursor a request may be when the read that finds it starts. With the host's
@@ -23,7 +25,7 @@ const REACH: u32 = 64;
 /// In place of an outcome: the scout did not get the lane.
 const NOT_RUN: u64 = u64::MAX;
 
-/// What a poller's turn came to.
+/// What a polling warp's turn came to.
 #[derive(Clone, Copy, PartialEq)]
 pub enum PollResult {
     Nothing,
@@ -263,7 +265,7 @@ impl<'a> Scout<'a> {
                 block.job.set(job);
                 // SAFETY: the request is staged whole, and the host has checked it against the
                 // manifest.
-                outcome = unsafe { platform::run_inlined(op, input, len, output) };
+                outcome = unsafe { run_inlined(block, op, input, len, output) };
             }
             self.scout.outcome.set(outcome);
         });
@@ -277,13 +279,10 @@ impl<'a> Scout<'a> {
             cold_path();
             return (outcome != NOT_RUN).then(|| hand_over(block, job, outcome));
         }
-        let reply = ReplyHead::new(status::OK, 0, outcome as usize, false);
-        payloads.visit_with(&self.columns, |thread, payload, column| {
-            let (cell, tag) = (column.at(job.request.slot()), reply.0.tag(job.seq, thread));
-            if reply.0.has_cell(thread) {
-                // SAFETY: the cell is the reply's, and the request names a slot of this ring.
-                unsafe { put_cell(cell, *payload, tag) };
-            }
+        let reply = ReplyWriter::tagged(job, outcome as usize);
+        // SAFETY: each column is its thread's, and the `output` service keeps a reply in its slot.
+        payloads.visit_with(&self.columns, |thread, payload, column| unsafe {
+            reply.put(*column, thread, *payload)
         });
         warp::sync();
         warp::first(|| {

@@ -206,7 +206,7 @@ impl Rig {
             (*launch.saved(0).cast::<SavedState>())
                 .width
                 .store(5, Relaxed);
-            block.serve(launch);
+            block.serve(launch, false);
             *launch.saved(0).add(launch.sizes.state_at()).cast()
         }
     }

@@ -84,7 +84,7 @@ impl Queue {
             thread::scope(|scope| {
                 for block in blocks.iter_mut() {
                     // SAFETY: the last lease has left, and a free waits for this one.
-                    scope.spawn(move || unsafe { block.serve(&launch) });
+                    scope.spawn(move || unsafe { block.serve(&launch, false) });
                 }
             });
             RESIDENT.fetch_sub(launch.lanes, SeqCst);

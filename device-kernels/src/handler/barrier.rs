@@ -1,0 +1,42 @@
+//! The barriers of a block and of a grid.
+
+use core::ptr;
+
+use super::Failure;
+use crate::abi;
+
+#[inline(always)]
+pub fn sync() {
+    // SAFETY: safe code gives all threads of a block the same control flow.
+    unsafe { abi::sync() }
+}
+
+/// Shares `each` bytes from every block, and gives all blocks the same failure if any had one.
+///
+/// # Safety
+/// As for the `exchange` service.
+#[inline(always)]
+pub unsafe fn exchange(
+    parts: *mut u8,
+    each: usize,
+    flags: u32,
+    failure: u64,
+) -> Result<(), Failure> {
+    // SAFETY: the caller's promise.
+    match unsafe { abi::exchange(parts, each as u32, flags, failure) } {
+        0 => Ok(()),
+        failure => Err(Failure(failure)),
+    }
+}
+
+#[inline(always)]
+pub fn code(result: Result<(), Failure>) -> u64 {
+    result.err().map_or(0, |failure| failure.0)
+}
+
+#[inline(always)]
+pub fn barrier(fence: bool, mine: Result<(), Failure>) -> Result<(), Failure> {
+    let flags = if fence { abi::FENCE } else { 0 };
+    // SAFETY: nothing is exchanged, and safe code gives all blocks the same control flow.
+    unsafe { exchange(ptr::null_mut(), 0, flags, code(mine)) }
+}

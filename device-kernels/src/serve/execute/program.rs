@@ -1,0 +1,81 @@
+//! Calling the program's handlers. The caller keeps the contract of [`Run`](crate::abi::Run).
+
+use crate::serve::lease::block::BlockState;
+
+macro_rules! entries {
+    ($($(#[$doc:meta])* $name:ident = $symbol:literal, $field:ident;)*) => {$(
+        $(#[$doc])*
+        #[inline(always)]
+        pub unsafe fn $name(_block: &BlockState, op: u32, input: *const u8, len: u32, output: *mut u8) -> u64 {
+            #[cfg(target_arch = "nvptx64")]
+            unsafe extern "C" {
+                #[link_name = $symbol]
+                fn run(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64;
+            }
+            #[cfg(not(target_arch = "nvptx64"))]
+            // SAFETY: a host block is made with its program; the rest is the caller's promise.
+            let run = |op, input, len, output| unsafe {
+                let handlers = _block.native.get().assume_init().$field;
+                cpu::catching(_block, || handlers(op, input, len, output))
+            };
+            #[allow(unused_unsafe, reason = "only the GPU's is a foreign function")]
+            // SAFETY: the caller's promise.
+            unsafe { run(op, input, len, output) }
+        }
+    )*};
+}
+
+entries! {
+    run_thread = "warpmail_v1_run_thread", run_thread;
+    /// The same, under a name that asks the runtime to inline it.
+    run_inlined = "warpmail_inlined", run_thread;
+    run_block = "warpmail_v1_run_block", run_block;
+}
+
+#[cfg(not(target_arch = "nvptx64"))]
+pub mod cpu {
+    use core::cell::{Cell, RefCell};
+    use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+    use std::{boxed::Box, string::String, sync::Once};
+
+    use super::BlockState;
+    use crate::abi::{SERVICES, outcome, status};
+    use crate::platform::Exit;
+    use crate::serve::execute::leave::panic;
+
+    std::thread_local! {
+        static PANIC_SITE: RefCell<(String, u32)> = const { RefCell::new((String::new(), 0)) };
+    }
+
+    /// Only a hook learns where a panic happened. The hook that was there may end the process, so it
+    /// gets only the other panics.
+    pub fn install_panic_hook() {
+        static ONCE: Once = Once::new();
+        ONCE.call_once(|| {
+            let previous = std::panic::take_hook();
+            std::panic::set_hook(Box::new(move |info| match info.location() {
+                Some(place) if SERVICES.with(Cell::get).is_some() => {
+                    std::eprintln!("a warpmail handler {info}");
+                    PANIC_SITE.set((place.file().into(), place.line()));
+                }
+                _ => previous(info),
+            }));
+        });
+    }
+
+    /// Runs a handler with the services of `block`, and reports its panic as the GPU would.
+    pub fn catching(block: &BlockState, handler: impl FnOnce() -> u64) -> u64 {
+        SERVICES.with(|services| services.set(Some(block)));
+        let result = catch_unwind(AssertUnwindSafe(handler));
+        SERVICES.with(Cell::take);
+        result.unwrap_or_else(|cause| {
+            if cause.is::<Exit>() {
+                resume_unwind(cause);
+            }
+            let (file, line) = PANIC_SITE.take();
+            // SAFETY: the text is that long.
+            unsafe { panic(block, file.as_ptr(), file.len() as u32, line) };
+            outcome(status::PANICKED, line)
+        })
+    }
+}

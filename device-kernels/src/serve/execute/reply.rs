@@ -1,0 +1,175 @@
+//! Writing replies. Every cell of a reply ring is written by [`ReplyWriter`].
+
+use core::hint::cold_path;
+
+use crate::abi::{DELIVERED, status};
+use crate::platform::{pipeline, spread, workers};
+use crate::serve::lease::block::{BlockState, Job, WINDOW};
+use crate::wire::{
+    BATCH_BYTES, CELL_BYTES, Column, HEAD_CELLS, ReplyHead, RequestHead, Ring, Words, release,
+};
+
+/// Cells in the body of a fenced batched message, rounded up to a power of two.
+pub const BODY_CELLS: usize = (BATCH_BYTES / 16).next_power_of_two();
+
+/// The reply to one request.
+#[derive(Clone, Copy, Default)]
+pub struct ReplyWriter {
+    head: ReplyHead,
+    seq: u32,
+    slot: usize,
+}
+
+impl ReplyWriter {
+    #[inline(always)]
+    pub fn new(Job { request, seq, .. }: Job, head: ReplyHead) -> Self {
+        Self {
+            head,
+            seq,
+            slot: request.slot(),
+        }
+    }
+
+    /// A success with `len` bytes in the tagged form.
+    #[inline(always)]
+    pub fn tagged(job: Job, len: usize) -> Self {
+        Self::new(job, ReplyHead::new(status::OK, 0, len, false))
+    }
+
+    /// Writes tagged cell `index`, if the reply has one.
+    ///
+    /// # Safety
+    /// `column` is that cell's, in the ring of the request, and the slot holds the reply.
+    #[inline(always)]
+    pub unsafe fn put(self, column: Column, index: usize, [a, b, c]: [u32; 3]) {
+        let (cell, tag) = (column.at(self.slot), self.head.0.tag(self.seq, index));
+        if self.head.0.has_cell(index) {
+            // SAFETY: the caller's promise.
+            unsafe { &*cell }.store(Words([a, b, c, tag]));
+        }
+    }
+
+    /// Writes cell `index` of a fenced reply's body, which must come before its head (E3).
+    ///
+    /// # Safety
+    /// `ring` is the request's, and the reply is that long.
+    #[inline(always)]
+    unsafe fn put_body(self, ring: &Ring, index: usize, payload: Words) {
+        // SAFETY: the caller's promise, and the `output` service keeps a reply within its body.
+        unsafe { &*ring.body(self.slot).add(index) }.store(payload);
+    }
+}
+
+/// Unit `index` of a staged reply.
+///
+/// # Safety
+/// The staging area reaches that far. It is aligned, and ends in a whole cell.
+#[inline(always)]
+pub unsafe fn staged<T>(from: *const u8, index: usize) -> T {
+    // SAFETY: the caller's promise.
+    unsafe { from.cast::<T>().add(index).read() }
+}
+
+/// The header that reports a handler's `outcome`.
+#[inline(always)]
+pub fn head_for(block: &BlockState, outcome: u64) -> ReplyHead {
+    let (code, value) = ((outcome >> 32) as u32, outcome as u32);
+    let len = if code == status::OK {
+        value & !DELIVERED
+    } else {
+        0
+    } as usize;
+    ReplyHead::new(code, value, len, block.info().replies.geometry.fenced(len))
+}
+
+/// All workers write any reply to `job` from `from`, which is a staging area.
+#[inline(always)]
+pub fn publish(block: &BlockState, job: Job, head: ReplyHead, from: *const u8) {
+    let (ring, reply, cells) = (
+        &block.info().replies,
+        ReplyWriter::new(job, head),
+        head.0.cells(),
+    );
+    if head.0.fenced() && (head.status() != status::OK || head.value() & DELIVERED == 0) {
+        pipeline::<8, Words>(
+            head.0.bytes().div_ceil(16),
+            // SAFETY: the cell is within the reply's length.
+            |index| unsafe { staged(from, index) },
+            // SAFETY: the same.
+            |index, cell| unsafe { reply.put_body(ring, index, cell) },
+        );
+        workers::sync();
+    }
+    if (head.0.fenced() || job.request.has(RequestHead::WRITES)) && workers::thread() < cells {
+        release(); // E3, E5
+    }
+    // SAFETY: staging holds every cell of a tagged reply, and so does the slot.
+    spread(cells, |index| unsafe {
+        reply.put(ring.column(index), index, staged(from, index))
+    });
+}
+
+/// Writes the replies of a batch, with neighbouring threads on neighbouring cells.
+#[inline(always)]
+pub fn publish_batch(block: &BlockState, job: Job) {
+    let ((first, count), ring) = (job.entries(), &block.info().replies);
+    // The reply that has cell `index` if each has `cells`, its staging, and the cell's place in it.
+    let find = |index: usize, cells: usize| {
+        let (entry, seq) = (
+            (first + index / cells) % WINDOW,
+            job.seq + (index / cells) as u32,
+        );
+        let (head, slot) = (
+            ReplyHead(block.results[entry].get()),
+            block.entry_request(entry).slot(),
+        );
+        (
+            ReplyWriter { head, seq, slot },
+            block.entry_output(entry),
+            index % cells,
+        )
+    };
+    if ring.geometry.fenced(0) {
+        cold_path();
+        spread(count * BODY_CELLS, |index| {
+            let (reply, from, cell) = find(index, BODY_CELLS);
+            if cell * 16 < reply.head.0.bytes() {
+                // SAFETY: the cell is within the reply's length, which fits an entry.
+                unsafe { reply.put_body(ring, cell, staged(from, cell)) };
+            }
+        });
+        workers::sync();
+        release(); // E3
+    }
+    let (heads, long) = (*ring, core::cell::Cell::new(false));
+    pipeline::<2, (ReplyWriter, [u32; 3])>(
+        count * HEAD_CELLS,
+        |index| {
+            let (reply, from, cell) = find(index, HEAD_CELLS);
+            long.set(long.get() | (!reply.head.0.fenced() & reply.head.0.has_cell(HEAD_CELLS)));
+            // SAFETY: an entry holds two heads' worth, and so does a slot whose reply has a tail.
+            (reply, unsafe { staged(from, cell) })
+        },
+        // SAFETY: see above.
+        |index, (reply, payload)| unsafe {
+            reply.put(
+                heads.column(index % HEAD_CELLS),
+                index % HEAD_CELLS,
+                payload,
+            )
+        },
+    );
+    if long.get() {
+        cold_path();
+        // The thread that wrote a cell of a reply's head also writes that of its tail.
+        const { assert!(BATCH_BYTES / CELL_BYTES == 2 * HEAD_CELLS) };
+        spread(count * HEAD_CELLS, |index| {
+            let (reply, from, cell) = find(index, HEAD_CELLS);
+            let cell = HEAD_CELLS + cell;
+            if !reply.head.0.fenced() {
+                // SAFETY: see above.
+                unsafe { reply.put(ring.column(cell), cell, staged(from, cell)) };
+            }
+        });
+    }
+}

@@ -103,7 +103,7 @@ fn poll(block: &BlockState, worker: &Worker) {
             copy = (copy + 1) % copies;
             // The control warp's turn may be long past, so its orders are read again first.
             refresh(block);
-            turn = match (Scout::new(block, copy), block.width.load(Relaxed)) {
+            turn = match (Scout::new(block, copy), block.polling.width.load(Relaxed)) {
                 (scout, width) if width as usize <= NARROW_CELLS => scout.look::<1>(block, width),
                 (scout, width) => scout.look::<{ COPY_CELLS.div_ceil(32) }>(block, width),
             };

@@ -138,7 +138,7 @@ fn set_rate(block: &BlockState, read_cycles: u32) {
         read_cycles
     };
     let period = read + read / 8;
-    block.rate.store(u32::MAX / period.max(1), Relaxed);
+    block.polling.rate.store(u32::MAX / period.max(1), Relaxed);
 }
 
 #[inline(always)]
@@ -171,10 +171,10 @@ fn poll(block: &BlockState, index: usize, copies: u32) {
     let scout = Scout::new(block, index);
     let share = |scouts: u32| u32::MAX / scouts * index as u32;
     let (narrow_share, wide_share) = (share(copies), share(copies.min(WIDE_COPIES as u32)));
-    while warp::uniform(block.leaving.load(Relaxed)) == 0 {
+    while warp::uniform(block.ending.leaving.load(Relaxed)) == 0 {
         let (width, rate) = (
-            warp::uniform(block.width.load(Relaxed)),
-            warp::uniform(block.rate.load(Relaxed)),
+            warp::uniform(block.polling.width.load(Relaxed)),
+            warp::uniform(block.polling.rate.load(Relaxed)),
         );
         if width as usize <= NARROW_CELLS {
             await_turn(rate, narrow_share);

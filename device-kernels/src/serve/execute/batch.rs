@@ -75,8 +75,8 @@ impl Window {
                 return Next::Done;
             }
             refresh(block);
-            block.first_missing.store(u32::MAX, Relaxed);
-            block.first_alone.store(u32::MAX, Relaxed);
+            block.backlog.first_missing.store(u32::MAX, Relaxed);
+            block.backlog.first_alone.store(u32::MAX, Relaxed);
             // Also the barrier between the last reply's reads of staging and the next writes. A job
             // always reads once, or a lane that keeps being wanted in vain would serve nothing.
             if workers::any(self.ready > 0 && block.claim.wanted()) {
@@ -87,7 +87,7 @@ impl Window {
             } else {
                 self.reread(block)
             };
-            let end = block.first_alone.load(Relaxed).min(self.ready);
+            let end = block.backlog.first_alone.load(Relaxed).min(self.ready);
             if self.ready == 0 {
                 return Next::Done;
             }
@@ -126,7 +126,7 @@ impl Window {
                 // SAFETY: each cell of each entry belongs to one thread.
                 unsafe {
                     stage(block.entry_input(entry), index, cell);
-                    block.tags[entry]
+                    block.backlog.tags[entry]
                         .ptr()
                         .cast::<u32>()
                         .add(index)
@@ -134,16 +134,16 @@ impl Window {
                 }
                 // The first quarter of a header is its length, and the second its flags.
                 if (cell.tag() ^ head_tag(seq + entry as u32)) & 0xffff != 0 {
-                    block.first_missing.fetch_min(entry as u32, Relaxed); // E1
+                    block.backlog.first_missing.fetch_min(entry as u32, Relaxed); // E1
                 } else if index == 1 && cell.tag() & RequestHead::BATCH == 0 {
-                    block.first_alone.fetch_min(entry as u32, Relaxed);
+                    block.backlog.first_alone.fetch_min(entry as u32, Relaxed);
                 } else {
                     long |= index == 0 && cell.tag() >> 16 > HEAD_BYTES as u32;
                 }
             },
         );
         let long = workers::any(long);
-        (self.at, self.ready) = (0, block.first_missing.load(Relaxed).min(heads));
+        (self.at, self.ready) = (0, block.backlog.first_missing.load(Relaxed).min(heads));
         !long
     }
 
@@ -155,6 +155,7 @@ impl Window {
             let request = block.entry_request(self.at as usize + offset);
             if !request.has(RequestHead::BATCH) {
                 block
+                    .backlog
                     .first_alone
                     .fetch_min(self.at + offset as u32, Relaxed);
             }
@@ -258,7 +259,7 @@ fn run(block: &BlockState, job: Job) {
         let request = block.entry_request(entry);
         if workers::THREADS == 1 {
             refresh(block);
-            block.entry.set(offset as u32);
+            block.backlog.entry.set(offset as u32);
         }
         let result = match refusal(block, job.seq + offset as u32, request.slot()) {
             Some(reason) => outcome(reason, 0),
@@ -271,7 +272,7 @@ fn run(block: &BlockState, job: Job) {
         };
         // A panic writes its own result. Only the CPU comes back from one.
         if workers::THREADS > 1 || (result >> 32) as u32 != status::PANICKED {
-            block.results[entry].set(head_for(block, result).0);
+            block.backlog.results[entry].set(head_for(block, result).0);
         }
     });
 }

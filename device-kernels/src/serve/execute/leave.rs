@@ -32,7 +32,7 @@ pub unsafe fn panic(block: &BlockState, file: *const u8, len: u32, line: u32) {
         platform::exit();
     }
     let kept = (len as usize).min(BATCH_BYTES);
-    let first = block.panicked.swap(1, Relaxed) == 0;
+    let first = block.ending.panicked.swap(1, Relaxed) == 0;
     // SAFETY: the handler passes `len` readable bytes. In a batch each thread has its own entry;
     // otherwise only the first thread to panic writes the site.
     unsafe {
@@ -42,9 +42,10 @@ pub unsafe fn panic(block: &BlockState, file: *const u8, len: u32, line: u32) {
                 .entry_output(entry)
                 .copy_from_nonoverlapping(end, kept);
             let fenced = block.info().replies.geometry.fenced(kept);
-            block.results[entry].set(ReplyHead::new(status::PANICKED, line, kept, fenced).0);
+            block.backlog.results[entry]
+                .set(ReplyHead::new(status::PANICKED, line, kept, fenced).0);
         } else if first {
-            let site = &mut *block.panic_site.ptr();
+            let site = &mut *block.ending.panic_site.ptr();
             site.file.as_mut_ptr().copy_from_nonoverlapping(end, kept);
             (site.len, site.line) = (kept as u32, line);
         }
@@ -93,7 +94,7 @@ pub fn reply_to_panic(block: &BlockState) -> bool {
         publish_batch(block, job);
         job.entries().1
     } else {
-        let site = block.panic_site.ptr();
+        let site = block.ending.panic_site.ptr();
         // SAFETY: the thread that wrote the site has since passed a barrier.
         let (line, len) = unsafe { ((*site).line, (*site).len as usize) };
         let fenced = block.info().replies.geometry.fenced(len);
@@ -117,6 +118,6 @@ pub fn quit(block: &BlockState, served: u32) {
         block.claim.advance(served);
         // A scout that waits with a later request would otherwise wait for the claim for ever.
         block.claim.want();
-        block.quitting.store(1, Relaxed);
+        block.ending.quitting.store(1, Relaxed);
     }
 }

@@ -120,7 +120,7 @@ pub fn publish_batch(block: &BlockState, job: Job) {
             job.seq + (index / cells) as u32,
         );
         let (head, slot) = (
-            ReplyHead(block.results[entry].get()),
+            ReplyHead(block.backlog.results[entry].get()),
             block.entry_request(entry).slot(),
         );
         (

@@ -148,8 +148,8 @@ fn should_stop(block: &BlockState) -> u32 {
     };
     // The host's mark costs a trip over the bus, so it is read once for each new cancellation.
     let seq = job.seq + offset as u32;
-    let mark = [seq, block.cancel_count.load(Relaxed)];
-    if block.stopping.load(Relaxed) == 0
+    let mark = [seq, block.orders.cancel_count.load(Relaxed)];
+    if block.orders.stopping.load(Relaxed) == 0
         && (!block.maybe_cancelled(seq) || block.cleared[offset].get() == mark)
     {
         return 0;

@@ -68,7 +68,8 @@ pub fn follow_width(block: &BlockState, request: RequestHead) {
         HEAD_CELLS
     } as u32;
     block
+        .polling
         .width
-        .store(cells.max(block.last_cells.get()), Relaxed);
-    block.last_cells.set(cells);
+        .store(cells.max(block.polling.last_cells.get()), Relaxed);
+    block.polling.last_cells.set(cells);
 }

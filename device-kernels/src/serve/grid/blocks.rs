@@ -25,9 +25,9 @@ pub fn start(block: &BlockState) -> bool {
     let (info, start) = (block.info(), now_ns());
     let sizes = &info.launch.sizes;
     if workers::first() {
-        block.grid_tag.set(block.common().grid_tag.load(Relaxed));
-        block.grid_failure.store(0, Relaxed);
-        block.grid_width.set(1);
+        block.grid.tag.set(block.common().grid_tag.load(Relaxed));
+        block.grid.failure.store(0, Relaxed);
+        block.grid.width.set(1);
         block.common().grid_left[(info.launch.lease as usize + 1) % 2].store(0, Relaxed);
     }
     // SAFETY: the shard has that size both in device memory and in shared memory.
@@ -71,7 +71,7 @@ pub fn leave(block: &BlockState) {
         common.grid_panicked.store(info.launch.lease, Relaxed);
         release();
         // After a panic some followers are a few tags ahead.
-        common.grid_tag.store(block.grid_tag.get() + 16, Relaxed);
+        common.grid_tag.store(block.grid.tag.get() + 16, Relaxed);
     }
     let sizes = &info.launch.sizes;
     // SAFETY: as in `start`.
@@ -96,8 +96,8 @@ fn cells_of(request: RequestHead) -> u32 {
 fn passed_on(block: &BlockState, cells: Cells) {
     workers::sync();
     if workers::first() {
-        block.grid_tag.set(cells.tag + 1);
-        block.grid_asked.set(cells.tag + 1);
+        block.grid.tag.set(cells.tag + 1);
+        block.grid.asked.set(cells.tag + 1);
     }
 }
 
@@ -106,7 +106,8 @@ fn passed_on(block: &BlockState, cells: Cells) {
 fn expect_again(block: &BlockState, count: u32) {
     if workers::first() {
         block
-            .grid_width
+            .grid
+            .width
             .set(if count <= THREADS { count } else { 1 });
     }
 }
@@ -136,7 +137,7 @@ pub fn broadcast(block: &BlockState, Job { request, seq, .. }: Job, skip: bool) 
         cold_path();
         let from = block.input_for(request.0.bytes());
         spread(count as usize, |index| post(from.cast(), index as u32));
-    } else if thread < count.max(block.grid_width.get()) {
+    } else if thread < count.max(block.grid.width.get()) {
         post(block.input.ptr().cast(), thread);
     }
     if platform::opaque(thread) == THREADS - 1 {
@@ -157,17 +158,18 @@ pub fn learn_orders(block: &BlockState) -> Option<u32> {
     let common = block.common();
     let running = common.grid_running.load(Relaxed);
     block
+        .orders
         .stopping
         .store(common.grid_stop.load(Relaxed), Relaxed);
     block.note_cancels(common.grid_cancels.load(Relaxed));
-    ((running >> 32) as u32 == (block.grid_asked.get() - 1) as u32).then_some(running as u32)
+    ((running >> 32) as u32 == (block.grid.asked.get() - 1) as u32).then_some(running as u32)
 }
 
 /// The end of a request. The leader may reply only when every block has read the request, which
 /// any exchange has proved, and when none can touch its buffers.
 #[inline(always)]
 pub fn join(block: &BlockState, request: RequestHead, abort: Abort) {
-    let exchanged = block.grid_tag.get() != block.grid_asked.get();
+    let exchanged = block.grid.tag.get() != block.grid.asked.get();
     if !exchanged | request.has(RequestHead::READS | RequestHead::WRITES) {
         let fence = if request.has(RequestHead::WRITES) {
             FENCE
@@ -185,7 +187,7 @@ pub fn join(block: &BlockState, request: RequestHead, abort: Abort) {
 pub fn receive(block: &BlockState) -> Option<RequestHead> {
     let (cells, width, thread) = (
         Cells::for_request(block),
-        block.grid_width.get(),
+        block.grid.width.get(),
         workers::thread() as u32,
     );
     passed_on(block, cells);
@@ -256,10 +258,10 @@ pub fn stop_after_panic(block: &BlockState) {
     if workers::first() {
         // SAFETY: the swap elects one writer, and the leader reads after it has seen `grid_over`.
         unsafe {
-            if block.panicked.load(Relaxed) != 0
+            if block.ending.panicked.load(Relaxed) != 0
                 && common.grid_panicked.swap(lease, Relaxed) != lease
             {
-                common.grid_panic.get().write(block.panic_site.get());
+                common.grid_panic.get().write(block.ending.panic_site.get());
                 release();
                 common.grid_over.store(lease, Relaxed);
             }
@@ -272,6 +274,7 @@ pub fn stop_after_panic(block: &BlockState) {
             if info.rank == 0 {
                 acquire();
                 block
+                    .ending
                     .panic_site
                     .set(common.grid_panic.get().read_volatile());
             }

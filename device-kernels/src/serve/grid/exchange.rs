@@ -38,7 +38,7 @@ impl Cells {
     #[inline(always)]
     fn next(block: &BlockState, area: impl Fn(u64) -> u32) -> Self {
         let common = block.info().launch.common as *const Common;
-        let tag = block.grid_tag.get() + 1;
+        let tag = block.grid.tag.get() + 1;
         Self {
             first: common.wrapping_add(1).cast(),
             tag,
@@ -76,7 +76,7 @@ impl Cells {
     #[inline(always)]
     pub fn used(self, block: &BlockState) {
         if workers::first() {
-            block.grid_tag.set(self.tag);
+            block.grid.tag.set(self.tag);
         }
     }
 
@@ -266,7 +266,8 @@ unsafe fn collect_or_max(
                 0 => unsafe { parts.keep(index as u32, &cell) },
                 FAILED => {
                     _ = block
-                        .grid_failure
+                        .grid
+                        .failure
                         .fetch_max(u64::from(cell.0[0]) | u64::from(cell.0[1]) << 32, Relaxed)
                 }
                 _ => missing = true,
@@ -279,18 +280,19 @@ unsafe fn collect_or_max(
             return u64::MAX;
         }
         give_way(block);
-        let late =
-            || deadline != NEVER && (block.retiring.load(Relaxed) != 0 || now_ns() > deadline);
+        let late = || {
+            deadline != NEVER && (block.orders.retiring.load(Relaxed) != 0 || now_ns() > deadline)
+        };
         last_look = workers::any(workers::first() && (over(block) || late()));
         if last_look {
             // The leader may have seen every cell and left, before this block saw them.
             acquire();
         }
     }
-    let worst = block.grid_failure.load(Relaxed);
+    let worst = block.grid.failure.load(Relaxed);
     if worst != 0 {
         workers::sync();
-        block.grid_failure.store(0, Relaxed);
+        block.grid.failure.store(0, Relaxed);
     }
     worst
 }

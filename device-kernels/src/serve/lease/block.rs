@@ -141,59 +141,82 @@ pub struct LeaseInfo {
     pub deadline: u64,
 }
 
-/// Any bytes are a valid block state, and the start of a lease sets every field that is read before written.
+/// The control warp's copies of the host's words.
+pub struct Orders {
+    pub stopping: AtomicU32,
+    pub retiring: AtomicU32,
+    pub cancel_until: AtomicU32,
+    pub cancel_count: AtomicU32,
+}
+
+/// How the scouts poll.
+pub struct Polling {
+    /// Cells that scouts read, and the cells of the last request.
+    pub width: AtomicU32,
+    pub last_cells: Var<u32>,
+    /// Turns for each scout in 2^32 cycles.
+    #[cfg(target_arch = "nvptx64")]
+    pub rate: AtomicU32,
+}
+
+/// How far the lane is on its way out of the lease.
+pub struct Ending {
+    /// A handler has panicked, at `panic_site`.
+    pub panicked: AtomicU32,
+    pub panic_site: Var<PanicSite>,
+    /// The workers will serve nothing more in this lease.
+    pub quitting: AtomicU32,
+    /// The polling warps are to exit.
+    pub leaving: AtomicU32,
+    /// The round of the exit vote that this lane last checked in to, plus one.
+    pub checked_in: Var<u32>,
+    /// When this lane first answered the exit vote, or zero.
+    pub answered_at: Var<u64>,
+}
+
+/// This block's place in the grid's protocol.
+pub struct GridState {
+    /// The last tag that the grid used, and what that was when the running request began.
+    pub tag: Var<u64>,
+    pub asked: Var<u64>,
+    /// The cells of the next request that followers poll.
+    pub width: Var<u32>,
+    /// The largest failure that the running exchange has brought, and zero between exchanges.
+    pub failure: AtomicU64,
+}
+
+/// The window of a backlog, which the workers read at once.
+pub struct Backlog {
+    /// The first entry that is not whole, and the first that cannot be batched.
+    pub first_missing: AtomicU32,
+    pub first_alone: AtomicU32,
+    /// The request of a batch that is running, where the CPU runs a batch one by one.
+    pub entry: Var<u32>,
+    /// For each entry: the tag words of its head, the header of its reply, and its request.
+    pub tags: [Var<Words>; WINDOW],
+    pub results: [Var<Head>; WINDOW],
+    inputs: Var<[Words; WINDOW * ENTRY_CELLS]>,
+}
+
+/// Any bytes are valid, and the start of a lease sets every field that is read before written.
 #[repr(C, align(128))]
 pub struct BlockState {
     pub job: Var<Job>,
     /// The outcome of a request that is served alone.
     pub outcome: Var<u64>,
     pub claim: Claim,
-    /// Cells that scouts read, and the cells of the last request.
-    pub width: AtomicU32,
-    pub last_cells: Var<u32>,
-    /// Turns for each scout in 2^32 cycles.
-    pub rate: AtomicU32,
-    /// The control warp's copies of the control words.
-    pub stopping: AtomicU32,
-    pub retiring: AtomicU32,
-    pub cancel_until: AtomicU32,
-    pub cancel_count: AtomicU32,
-    /// The workers will serve nothing more in this lease.
-    pub quitting: AtomicU32,
-    /// The pollers are to exit.
-    pub leaving: AtomicU32,
-    /// A handler has panicked.
-    pub panicked: AtomicU32,
-    /// The round of the exit vote that this lane last checked in to, plus one.
-    pub checked_in: Var<u32>,
-    /// When this lane first answered the exit vote, or zero.
-    pub answered_at: Var<u64>,
-    /// The first window entry that is not whole, and the first that cannot be batched.
-    pub first_missing: AtomicU32,
-    pub first_alone: AtomicU32,
-    /// The request of a batch that is running, where the CPU runs a batch one by one.
-    pub entry: Var<u32>,
-    /// The last tag that the grid used.
-    pub grid_tag: Var<u64>,
-    /// What `grid_tag` was when the running request began.
-    pub grid_asked: Var<u64>,
-    /// The cells of the next request that followers poll.
-    pub grid_width: Var<u32>,
-    /// The largest failure that the running exchange has brought, and zero between exchanges.
-    pub grid_failure: AtomicU64,
+    pub orders: Orders,
+    pub polling: Polling,
+    pub ending: Ending,
+    pub grid: GridState,
     pub info: Var<LeaseInfo>,
-    pub panic_site: Var<PanicSite>,
     pub partials: Var<[Words; 8 * PARTIAL_BYTES / 16]>,
-    /// For each window entry: the tag words of its head.
-    pub tags: [Var<Words>; WINDOW],
-    /// For each window entry: the header of its reply.
-    pub results: [Var<Head>; WINDOW],
     /// For each running request: its number, and the count of cancellations at which it was last
     /// found wanted.
     pub cleared: [Var<[u32; 2]>; WINDOW],
     scouts: [ScoutStaging; COPIES],
     pub input: Var<[Words; SMALL_BYTES / 16 + 1]>,
-    pub window: Var<[Words; WINDOW * ENTRY_CELLS]>,
+    pub backlog: Backlog,
     pub output: Var<[Words; STAGE_CELLS]>,
     /// The program, which the GPU's kernel has spliced in.
     #[cfg(not(target_arch = "nvptx64"))]
@@ -248,7 +271,7 @@ impl BlockState {
     #[inline(always)]
     pub fn sync_finds_panic(&self, panicking: bool) -> bool {
         warp::sync();
-        let flag = self.panicked.load(Relaxed);
+        let flag = self.ending.panicked.load(Relaxed);
         workers::any(panicking) | (platform::opaque(flag) != 0)
     }
 
@@ -310,34 +333,28 @@ impl BlockState {
     /// Where the request of a window entry is staged.
     #[inline(always)]
     pub fn entry_input(&self, entry: usize) -> *mut u8 {
-        self.window
-            .ptr()
-            .cast::<Words>()
-            .wrapping_add(entry * ENTRY_CELLS)
-            .cast()
+        let first = self.backlog.inputs.ptr().cast::<u8>();
+        first.wrapping_add(entry * ENTRY_CELLS * 16)
     }
 
     /// Where the reply of a window entry is staged.
     #[inline(always)]
     pub fn entry_output(&self, entry: usize) -> *mut u8 {
-        self.output
-            .ptr()
-            .cast::<Words>()
-            .wrapping_add(entry * ENTRY_CELLS)
-            .cast()
+        let first = self.output.ptr().cast::<u8>();
+        first.wrapping_add(entry * ENTRY_CELLS * 16)
     }
 
     /// The header of a window entry that is known to be whole.
     #[inline(always)]
     pub fn entry_request(&self, entry: usize) -> RequestHead {
-        RequestHead(Head::unpack(self.tags[entry % WINDOW].get().0))
+        RequestHead(Head::unpack(self.backlog.tags[entry % WINDOW].get().0))
     }
 
     /// The calling thread's place in the running batch, and its window entry.
     #[inline(always)]
     pub fn place_in_batch(&self, job: Job) -> Option<(usize, usize)> {
         let offset = if workers::THREADS == 1 {
-            self.entry.get() as usize
+            self.backlog.entry.get() as usize
         } else {
             workers::thread()
         };
@@ -348,14 +365,16 @@ impl BlockState {
     /// Keeps a copy of [`HostWords::cancels`](crate::wire::HostWords::cancels).
     #[inline(always)]
     pub fn note_cancels(&self, cancels: u64) {
-        self.cancel_until.store(cancels as u32, Relaxed);
-        self.cancel_count.store((cancels >> 32) as u32, Relaxed);
+        self.orders.cancel_until.store(cancels as u32, Relaxed);
+        self.orders
+            .cancel_count
+            .store((cancels >> 32) as u32, Relaxed);
     }
 
     /// Whether request `seq` is old enough for a cancellation to mean it.
     #[inline(always)]
     pub fn maybe_cancelled(&self, seq: u32) -> bool {
-        let ahead = crate::wire::distance(seq, self.cancel_until.load(Relaxed));
+        let ahead = crate::wire::distance(seq, self.orders.cancel_until.load(Relaxed));
         ahead.wrapping_sub(1) < crate::wire::MAX_SLOTS as u32
     }
 }

@@ -62,7 +62,7 @@ impl ExitVote {
     }
 
     fn has_me(self, block: &BlockState) -> bool {
-        block.checked_in.get() == self.round() + 1
+        block.ending.checked_in.get() == self.round() + 1
     }
 
     fn complete(self) -> bool {
@@ -86,8 +86,8 @@ impl ExitVote {
     /// Counts this lane in. Only lanes that are on the GPU count, so one that waits for an SM
     /// cannot keep the others there.
     pub fn join(block: &BlockState) -> Self {
-        block.checked_in.set(0);
-        block.answered_at.set(0);
+        block.ending.checked_in.set(0);
+        block.ending.answered_at.set(0);
         block.common().exit_votes[(block.info().launch.lease as usize + 2) % 4].store(0, Relaxed);
         Self(Self::word(block).fetch_add(Self::PRESENT, Relaxed) + Self::PRESENT)
     }
@@ -107,7 +107,7 @@ impl ExitVote {
     /// Whether the lane should stop between requests and call [`ExitVote::answer`].
     #[inline(always)]
     pub fn calls(self, block: &BlockState, now: u64) -> bool {
-        let notice = if block.answered_at.get() == 0 {
+        let notice = if block.ending.answered_at.get() == 0 {
             NOTICE_NS
         } else {
             0
@@ -123,14 +123,14 @@ impl ExitVote {
 
     /// Takes the lane's next step towards leaving. Returns whether the lanes agreed to.
     pub fn answer(self, block: &BlockState) -> bool {
-        let (now, retiring) = (now_ns(), block.retiring.load(Relaxed) != 0);
-        if block.answered_at.get() == 0 {
-            block.answered_at.set(now);
+        let (now, retiring) = (now_ns(), block.orders.retiring.load(Relaxed) != 0);
+        if block.ending.answered_at.get() == 0 {
+            block.ending.answered_at.set(now);
             invite_successor();
         }
         let agreed = (retiring || self.overtime(block, now)) && self.vote(block);
         // After a handler that overran the deadline, the invitation has only just gone out.
-        while agreed && !retiring && now_ns() < block.answered_at.get() + NOTICE_NS / 2 {
+        while agreed && !retiring && now_ns() < block.ending.answered_at.get() + NOTICE_NS / 2 {
             relax();
         }
         agreed
@@ -141,7 +141,7 @@ impl ExitVote {
         if !self.agreed() && !self.has_me(block) {
             // The round cannot end before this lane has checked in, unless it joined late.
             self = self.update(block, |vote| (vote.0 + Self::CHECKED_IN) | Self::OVERTIME);
-            block.checked_in.set(self.round() + 1);
+            block.ending.checked_in.set(self.round() + 1);
         }
         if self.agreed() || !self.complete() {
             return self.agreed();
@@ -151,7 +151,7 @@ impl ExitVote {
         let overdue = if round == 0 {
             0
         } else {
-            start.saturating_sub(block.info().deadline.min(block.answered_at.get()))
+            start.saturating_sub(block.info().deadline.min(block.ending.answered_at.get()))
         };
         let patience = FIRST_WAIT_NS * (1 + u64::from(round)) + 2 * overdue;
         self = self.update(block, |vote| {

@@ -51,16 +51,16 @@ pub unsafe fn set_up(block: &BlockState, launch: &Launch, index: u32) {
         in_grid: u32::from(launch.grid_blocks > 0 && lane == launch.lanes - 1),
         deadline: now_ns().saturating_add(launch.lease_ns),
     });
-    block.stopping.store(0, Relaxed);
-    block.retiring.store(0, Relaxed);
-    block.quitting.store(0, Relaxed);
-    block.leaving.store(0, Relaxed);
-    block.panicked.store(0, Relaxed);
-    block.width.store(
+    block.orders.stopping.store(0, Relaxed);
+    block.orders.retiring.store(0, Relaxed);
+    block.ending.quitting.store(0, Relaxed);
+    block.ending.leaving.store(0, Relaxed);
+    block.ending.panicked.store(0, Relaxed);
+    block.polling.width.store(
         block.saved().width.load(Relaxed).max(HEAD_CELLS as u32),
         Relaxed,
     );
-    block.last_cells.set(HEAD_CELLS as u32);
+    block.polling.last_cells.set(HEAD_CELLS as u32);
     // Shared memory may hold what another runtime left there.
     block
         .cleared
@@ -95,9 +95,11 @@ pub fn arrive(block: &BlockState) {
 pub fn depart(block: &BlockState) {
     let saved = block.saved();
     saved.cursor.store(block.claim.cursor(), Relaxed);
-    saved.width.store(block.width.load(Relaxed), Relaxed);
+    saved
+        .width
+        .store(block.polling.width.load(Relaxed), Relaxed);
     saved.left_at.store(
-        if block.retiring.load(Relaxed) != 0 {
+        if block.orders.retiring.load(Relaxed) != 0 {
             0
         } else {
             now_ns()

@@ -40,12 +40,12 @@ impl ControlWords {
         }
         block.note_cancels(self.cancels);
         if self.stop != 0 {
-            block.stopping.store(1, Relaxed);
+            block.orders.stopping.store(1, Relaxed);
         }
         if self.stop != 0 || self.retire.wrapping_sub(block.info().launch.lease) < RETIRE_REACH {
-            block.retiring.store(1, Relaxed);
+            block.orders.retiring.store(1, Relaxed);
         }
-        block.retiring.load(Relaxed) != 0
+        block.orders.retiring.load(Relaxed) != 0
     }
 }
 
@@ -73,7 +73,7 @@ fn cancelled(block: &BlockState, seq: u32, slot: usize) -> bool {
 /// Why request `seq` must not start, if there is a reason.
 #[inline(always)]
 pub fn refusal(block: &BlockState, seq: u32, slot: usize) -> Option<u32> {
-    if block.stopping.load(Relaxed) != 0 {
+    if block.orders.stopping.load(Relaxed) != 0 {
         Some(status::STOPPED)
     } else if block.maybe_cancelled(seq) && cancelled(block, seq, slot) {
         Some(status::CANCELLED)

@@ -31,7 +31,7 @@ impl ControlWarp {
         let snapshot =
             Snapshot::<1>::read(block.info().requests.head(cursor as usize), width, cursor);
         warp::first(|| decide(block, ControlWords::read(block), ExitVote::read(block)));
-        if warp::uniform(block.leaving.load(Relaxed)) != 0 {
+        if warp::uniform(block.ending.leaving.load(Relaxed)) != 0 {
             workers::wake();
             return PollResult::Left;
         }
@@ -53,7 +53,7 @@ impl ControlWarp {
 #[inline(always)]
 fn decide(block: &BlockState, orders: ControlWords, vote: ExitVote) {
     let retiring = orders.mirror(block);
-    let quitting = block.quitting.load(Relaxed) != 0;
+    let quitting = block.ending.quitting.load(Relaxed) != 0;
     if !(retiring || quitting || vote.calls(block, now_ns())) {
         if block.claim.wanted() {
             block.claim.let_go();
@@ -65,7 +65,7 @@ fn decide(block: &BlockState, orders: ControlWords, vote: ExitVote) {
         return;
     }
     // A pause goes by the exit vote, so that one which a long handler defeats costs no other lane.
-    if quitting || block.stopping.load(Relaxed) != 0 {
+    if quitting || block.orders.stopping.load(Relaxed) != 0 {
         vote.resign(block);
     } else if !vote.answer(block) {
         block.claim.let_go();
@@ -73,6 +73,6 @@ fn decide(block: &BlockState, orders: ControlWords, vote: ExitVote) {
     }
     // E7: the last reply may be a scout's, which only the claim orders before this.
     fence_block();
-    block.leaving.store(1, Relaxed);
+    block.ending.leaving.store(1, Relaxed);
     block.job.set(Job::order(0, Job::LEAVE));
 }

@@ -7,6 +7,7 @@
 //! `LOOM_MAX_PREEMPTIONS` replaces the bound that each model sets.
 
 mod control;
+mod grid;
 mod messages;
 mod rig;
 mod slots;

@@ -1,16 +1,17 @@
-//! One lane in loom's memory, and a program for its serve loop to run.
+//! A lease's memory under loom, the host's end of its first lane, and a program to run.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use loom::sync::atomic::AtomicU32;
 use loom::thread::{self, JoinHandle};
 use warpmail_device::__private::HostBlock;
 use warpmail_device::abi::status;
 use warpmail_device::wire::{
-    BATCH_BYTES, Cell, ControlPage, Geometry, Launch, ReplyHead, RequestHead, Ring, SavedState,
-    Sizes,
+    BATCH_BYTES, Cell, Common, ControlPage, Geometry, Launch, ReplyHead, RequestHead, Ring,
+    SavedState, Sizes,
 };
-use warpmail_device::{Failure, Thread};
+use warpmail_device::{Failure, Grid, Shared, Thread};
 
 use crate::lane::cells::{pack_head, store_cells};
 use crate::lane::{Lane, LaneParts, RequestId, RequestKind};
@@ -47,14 +48,53 @@ fn hold(cx: &mut Thread<Modelled>, _: &(), _: &mut ()) -> Result<(), Failure> {
     Err(Failure::INTERRUPTED)
 }
 
+/// Sets the word at `address` to one, and returns once it is two.
+fn linger(_: &mut Thread<Modelled>, address: &u64, _: &mut ()) -> Result<(), Failure> {
+    // SAFETY: the model passes its rig's `step`, which outlives the lease.
+    let step = unsafe { &*(*address as *const AtomicU32) };
+    step.store(1, Relaxed);
+    until(|| (step.load(Relaxed) == 2).then_some(()));
+    Ok(())
+}
+
+/// Retires the lease, so that the host need not spin: loom can starve one of three threads that do.
+fn last_request([page, input]: [u64; 2]) -> u32 {
+    // SAFETY: the model passes its rig's control page, which outlives the lease.
+    let page = unsafe { &*(page as *const ControlPage) };
+    page.control.retire.store(LEASE, Relaxed);
+    input as u32
+}
+
+/// Three times over, each rank gives the sum so far plus its rank.
+fn gather(cx: &mut Grid<Modelled>, input: &[u64; 2], mut out: Shared<u32>) -> Result<(), Failure> {
+    let mut sum = last_request(*input);
+    for _ in 0..3 {
+        sum = cx.sum_across(0..2, |rank| sum + rank as u32)?;
+    }
+    cx.once(&mut out, |out| *out = sum);
+    Ok(())
+}
+
+fn trip(cx: &mut Grid<Modelled>, input: &[u64; 2], _: Shared<()>) -> Result<(), Failure> {
+    let failing = last_request(*input);
+    let mut all = cx.scratch::<u32>(2)?;
+    cx.gather(&mut all, |_, rank, _, _| match rank == failing as usize {
+        true => Err(Failure::new(7)),
+        false => Ok(()),
+    })
+}
+
 warpmail_device::program! {
     struct Modelled {
         state: u32,
-        scratch: 0,
+        scratch: 16,
     }
     thread Echo([u8]) -> [u8] = echo, stateful;
     thread Batched([u8; LONG]) -> [u8; LONG] = batched;
     thread Hold(()) -> () = hold;
+    thread Linger(u64) -> () = linger;
+    grid Gather([u64; 2]) -> u32 = gather;
+    grid Trip([u64; 2]) -> () = trip;
 }
 
 pub const ECHO: RequestKind = RequestKind { op: 0, flags: 0 };
@@ -63,6 +103,9 @@ pub const BATCHED: RequestKind = RequestKind {
     flags: RequestHead::BATCH,
 };
 pub const HOLD: RequestKind = RequestKind { op: 2, flags: 0 };
+pub const LINGER: RequestKind = RequestKind { op: 3, flags: 0 };
+pub const GATHER: u16 = 4;
+pub const TRIP: u16 = 5;
 
 /// Runs `body` under every schedule with that many `preemptions`, and every stale read.
 pub fn model(preemptions: usize, body: impl Fn() + Send + Sync + Copy + 'static) {
@@ -91,6 +134,9 @@ pub struct RigShape {
     pub slots: usize,
     pub tagged: bool,
     pub copies: usize,
+    pub lanes: usize,
+    /// The last lane is the grid's, if there are any.
+    pub grid_blocks: u32,
 }
 
 impl RigShape {
@@ -98,6 +144,8 @@ impl RigShape {
         slots: 1,
         tagged: true,
         copies: 0,
+        lanes: 1,
+        grid_blocks: 0,
     };
     pub const COPIED: Self = Self {
         copies: 1,
@@ -109,7 +157,12 @@ impl RigShape {
     };
 }
 
-/// Device memory, which loom does not model: only the one block uses it.
+/// What blocks share: their words, and then the cells of a grid.
+#[derive(Default)]
+#[repr(C)]
+struct SharedMemory(Common, [Cell; 25]);
+
+/// The blocks' own device memory, which loom does not model.
 #[repr(align(128))]
 struct DeviceMemory(std::cell::UnsafeCell<[u8; 1024]>);
 
@@ -118,38 +171,46 @@ pub struct Rig {
     pub launcher: Arc<Notify>,
     pub poller: Notify,
     launch: Launch,
-    _memory: (Box<[Cell]>, Box<ControlPage>, Box<DeviceMemory>),
+    pub step: AtomicU32,
+    pub pages: Box<[ControlPage]>,
+    _memory: (Box<[Cell]>, Box<SharedMemory>, Box<DeviceMemory>),
 }
 
-// SAFETY: only the thread that serves the lane uses the device memory.
+// SAFETY: a block's device memory is its own thread's, and the protocol guards the rest.
 unsafe impl Sync for Rig {}
 
 impl Rig {
     pub fn new(shape: RigShape) -> Arc<Self> {
         let geometry = Geometry::new(shape.slots, BATCH_BYTES, shape.tagged);
-        let cells: Box<[Cell]> = (0..2 * geometry.cells()).map(|_| Cell::default()).collect();
-        let (page, memory) = (
-            Box::<ControlPage>::default(),
-            Box::new(DeviceMemory([0; 1024].into())),
-        );
+        let ring_cells = shape.lanes * geometry.cells();
+        let cells: Box<[Cell]> = (0..2 * ring_cells).map(|_| Cell::default()).collect();
+        let pages: Box<[_]> = (0..shape.lanes).map(|_| ControlPage::default()).collect();
+        let shared = Box::<SharedMemory>::default();
+        let memory = Box::new(DeviceMemory([0; 1024].into()));
         let limit = BATCH_BYTES as u32;
         let sizes = Sizes {
             state: 16,
+            scratch: 16,
             request: limit,
             reply: limit,
             ..Sizes::default()
         };
-        assert!(sizes.block_bytes() + sizes.common_bytes(false) <= size_of::<DeviceMemory>());
+        assert!(2 * sizes.block_bytes() <= size_of::<DeviceMemory>());
+        assert_eq!(
+            sizes.common_bytes(true) - size_of::<Common>(),
+            16 * shared.1.len()
+        );
         let launch = Launch {
             requests: cells.as_ptr() as u64,
-            replies: cells[geometry.cells()..].as_ptr() as u64,
-            pages: &raw const *page as u64,
+            replies: cells[ring_cells..].as_ptr() as u64,
+            pages: pages.as_ptr() as u64,
             saved_states: memory.0.get() as u64,
-            common: memory.0.get() as u64 + sizes.block_bytes() as u64,
+            common: &raw const *shared as u64,
             lease_ns: u64::MAX,
             geometry,
             sizes,
-            lanes: 1,
+            lanes: shape.lanes as u32,
+            grid_blocks: shape.grid_blocks,
             copies: shape.copies as u32,
             lease: LEASE,
             // SAFETY: a launch is all integers.
@@ -160,8 +221,8 @@ impl Rig {
         let lane = unsafe {
             Lane::new(LaneParts {
                 requests: Ring::new(cells.as_ptr(), 0, geometry),
-                replies: Ring::new(cells.as_ptr(), 1, geometry),
-                page: &raw const *page,
+                replies: Ring::new(cells.as_ptr(), shape.lanes, geometry),
+                page: pages.as_ptr(),
                 copies: shape.copies,
                 write_combined: false,
                 first_seq: 0,
@@ -169,12 +230,14 @@ impl Rig {
                 params: Arc::default(),
             })
         };
-        let _memory = (cells, page, memory);
+        let _memory = (cells, shared, memory);
         Arc::new(Self {
             lane,
             launcher,
             poller: Notify::default(),
             launch,
+            step: AtomicU32::new(0),
+            pages,
             _memory,
         })
     }
@@ -195,6 +258,11 @@ impl Rig {
 
     /// The same, with the cursor at `first_seq`.
     pub fn serve_from(&self, first_seq: u32) -> u32 {
+        self.serve_block(0, first_seq)
+    }
+
+    /// The same, for any block.
+    pub fn serve_block(&self, index: u32, first_seq: u32) -> u32 {
         let launch = &Launch {
             first_seq,
             ..self.launch
@@ -202,18 +270,19 @@ impl Rig {
         // SAFETY: the program is used only natively. The memory suits it, and starts with a saved state.
         unsafe {
             let native = Program::from_ptx::<Modelled>("").native;
-            let mut block = HostBlock::prepare(native, launch, 0).unwrap();
-            (*launch.saved(0).cast::<SavedState>())
+            let mut block = HostBlock::prepare(native, launch, index).unwrap();
+            (*launch.saved(index).cast::<SavedState>())
                 .width
                 .store(5, Relaxed);
-            block.serve(launch, false);
-            *launch.saved(0).add(launch.sizes.state_at()).cast()
+            block.serve(launch, true);
+            *launch.saved(index).add(launch.sizes.state_at()).cast()
         }
     }
 
     /// Has the lease leave.
     pub fn retire(&self) {
         self.lane.retire(LEASE);
+        (self.pages[1..].iter()).for_each(|page| page.control.retire.store(LEASE, Relaxed));
     }
 
     /// Stands in for the device where a model is about the host alone: writes an empty reply.

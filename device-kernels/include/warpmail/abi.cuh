@@ -1,10 +1,7 @@
-// The contract with the serve loop: the twin of src/abi.rs, which documents each item.
+// Written from src/abi.rs, which documents each item, by the test suite. Do not edit.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
-
-#define WARPMAIL_INLINE __device__ __forceinline__
 
 extern "C" {
 __device__ uint8_t* warpmail_state();
@@ -13,14 +10,15 @@ __device__ uint8_t* warpmail_scratch();
 __device__ uint8_t* warpmail_shard(uint32_t rank);
 __device__ uint8_t* warpmail_partials();
 __device__ uint8_t* warpmail_output(uint32_t len);
+__device__ uint8_t* warpmail_destination();
 __device__ uint32_t warpmail_lane();
 __device__ uint32_t warpmail_rank();
 __device__ uint32_t warpmail_ranks();
 __device__ void warpmail_sync();
 __device__ uint32_t warpmail_should_stop();
 __device__ void warpmail_emit(uint32_t kind, const void* data, uint32_t len);
-__device__ uint64_t warpmail_exchange(void* parts, uint32_t each, uint32_t fence, uint64_t failure);
-__device__ void warpmail_panic(const char* file, uint32_t len, uint32_t line);
+__device__ uint64_t warpmail_exchange(void* parts, uint32_t each, uint32_t flags, uint64_t failure);
+__device__ void warpmail_panic(const void* file, uint32_t len, uint32_t line);
 }
 
 namespace warpmail::detail {
@@ -30,27 +28,20 @@ constexpr uint32_t SMALL_BYTES = 8192;
 constexpr uint32_t EVENT_BYTES = 240;
 constexpr uint32_t PARTIAL_BYTES = 32;
 constexpr uint32_t EXCHANGE_BYTES = 65536;
+constexpr uint32_t DELIVERED = 2147483648;
+constexpr uint32_t FENCE = 1;
+constexpr uint32_t TO_LEADER = 2;
 constexpr uint32_t EVENT_KIND = 0;
-
 constexpr uint32_t FAILED = 1;
 constexpr uint32_t REPLY_TOO_LARGE = 2;
 constexpr uint32_t SCRATCH_EXHAUSTED = 3;
 constexpr uint32_t INTERRUPTED = 4;
 constexpr uint32_t UNKNOWN_OPERATION = 5;
+constexpr uint32_t PANICKED = 6;
+constexpr uint32_t CANCELLED = 7;
+constexpr uint32_t STOPPED = 8;
 constexpr uint32_t EXCHANGE_TOO_LARGE = 9;
 
-__host__ __device__ constexpr uint64_t outcome(uint32_t status, size_t value) {
-    return uint64_t{status} << 32 | (value > UINT32_MAX ? UINT32_MAX : value);
-}
-
-struct BufferArg {
-    uint64_t address, width, height, pitch;
-};
-
-// Tells the compiler what the serve loop promises, so that it uses wide accesses.
-template <class T>
-WARPMAIL_INLINE T* aligned(const void* place) {
-    return static_cast<T*>(__builtin_assume_aligned(place, 16));
-}
+struct BufferArg { uint64_t address; uint64_t width; uint64_t height; uint64_t pitch; };
 
 }  // namespace warpmail::detail

@@ -221,7 +221,7 @@ public:
     }
 
     // A barrier for the whole grid, which also orders writes to buffers.
-    WARPMAIL_INLINE void sync_across() const { warpmail_exchange(nullptr, 0, 1, 0); }
+    WARPMAIL_INLINE void sync_across() const { warpmail_exchange(nullptr, 0, detail::FENCE, 0); }
 
     // Has each block fill its own equal part of `all`, which is scratch, with
     // `Status body(Block<P>&, Span<T> part)`, and then gives every block all the parts. Fails in

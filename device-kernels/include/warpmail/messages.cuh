@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "abi.cuh"
+#include "views.cuh"
 
 namespace warpmail {
 

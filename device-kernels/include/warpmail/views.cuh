@@ -1,11 +1,27 @@
 // A handler's result, and bounds-checked views of its arguments.
 #pragma once
 
+#include <cstddef>
 #include <type_traits>
 
 #include "abi.cuh"
 
+#define WARPMAIL_INLINE __device__ __forceinline__
+
 namespace warpmail {
+namespace detail {
+
+__host__ __device__ constexpr uint64_t outcome(uint32_t status, size_t value) {
+    return uint64_t{status} << 32 | (value > UINT32_MAX ? UINT32_MAX : value);
+}
+
+// Tells the compiler what the serve loop promises, so that it uses wide accesses.
+template <class T>
+WARPMAIL_INLINE T* aligned(const void* place) {
+    return static_cast<T*>(__builtin_assume_aligned(place, 16));
+}
+
+}  // namespace detail
 
 // What a handler returns: `ok`, `interrupted`, `failure(code)`, or what a context's method returned.
 struct [[nodiscard]] Status {

@@ -5,6 +5,7 @@ mod blocks;
 mod fairness;
 mod footprint;
 mod grids;
+mod header;
 mod interruptions;
 mod lanes;
 mod library;

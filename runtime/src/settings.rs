@@ -73,112 +73,71 @@ pub enum WaitPolicy {
     SpinThenSleep(Duration),
 }
 
-/// The settings that a runtime runs with. [`Builder`](crate::Builder) documents each.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    pub(crate) backend: Backend,
-    pub(crate) device: usize,
-    pub(crate) lanes: usize,
-    pub(crate) grid_blocks: usize,
-    pub(crate) slots: usize,
-    pub(crate) max_message_bytes: usize,
-    pub(crate) residency: Residency,
-    pub(crate) wire: Wire,
-    pub(crate) request_memory: RequestMemory,
-    pub(crate) wait_policy: WaitPolicy,
-    pub(crate) park_after: Option<Duration>,
-    pub(crate) stuck_after: Duration,
-    pub(crate) start_timeout: Duration,
-    pub(crate) spare_sms: usize,
-    pub(crate) reserve_sms: bool,
-    pub(crate) allow_spills: bool,
-    pub(crate) stack_bytes: Option<usize>,
-    pub(crate) host_pool_bytes: usize,
-    pub(crate) device_pool_bytes: usize,
-    pub(crate) first_seq: u64,
-    pub(crate) first_lease: u32,
-    pub(crate) thread_per_block: bool,
-}
-
-impl Settings {
-    pub(crate) fn defaults() -> Self {
-        Self {
-            backend: Backend::Cuda,
-            device: 0,
-            lanes: 1,
-            grid_blocks: 0,
-            slots: 256,
-            max_message_bytes: 64 * 1024,
-            residency: Residency::Leased(Duration::from_millis(10)),
-            wire: Wire::Auto,
-            request_memory: RequestMemory::WriteBack,
-            wait_policy: WaitPolicy::SpinThenSleep(Duration::from_micros(100)),
-            park_after: Some(Duration::from_secs(1)),
-            stuck_after: Duration::from_secs(1),
-            start_timeout: Duration::from_secs(30),
-            spare_sms: 4,
-            reserve_sms: false,
-            allow_spills: false,
-            stack_bytes: None,
-            host_pool_bytes: 1 << 30,
-            device_pool_bytes: 4 << 30,
-            first_seq: 0,
-            first_lease: 1,
-            thread_per_block: false,
+/// Declares each setting once: its field, its default and its getter.
+macro_rules! settings {
+    ($($(#[$doc:meta])* $name:ident: $ty:ty = $default:expr,)*) => {
+        /// The settings that a runtime runs with. [`Builder`](crate::Builder) documents each.
+        #[derive(Clone, Debug)]
+        pub struct Settings {
+            $(pub(crate) $name: $ty,)*
+            pub(crate) first_seq: u64,
+            pub(crate) first_lease: u32,
+            pub(crate) thread_per_block: bool,
         }
-    }
-}
 
-macro_rules! getters {
-    ($($(#[$doc:meta])* $name:ident: $ty:ty,)*) => {
-        impl Settings {$(
-            $(#[$doc])*
-            pub fn $name(&self) -> $ty {
-                self.$name
+        impl Settings {
+            pub(crate) fn defaults() -> Self {
+                Self { $($name: $default,)* first_seq: 0, first_lease: 1, thread_per_block: false }
             }
-        )*}
+            $(
+                $(#[$doc])*
+                pub fn $name(&self) -> $ty {
+                    self.$name
+                }
+            )*
+        }
     };
 }
 
-getters! {
+settings! {
     /// Where handlers run.
-    backend: Backend,
+    backend: Backend = Backend::Cuda,
     /// The GPU's ordinal.
-    device: usize,
+    device: usize = 0,
     /// The lanes for `thread` and `block` operations.
-    lanes: usize,
+    lanes: usize = 1,
     /// The blocks of the grid, or zero.
-    grid_blocks: usize,
+    grid_blocks: usize = 0,
     /// The requests that a lane can hold.
-    slots: usize,
+    slots: usize = 256,
     /// The longest request or reply.
-    max_message_bytes: usize,
+    max_message_bytes: usize = 64 * 1024,
     /// How long the kernel stays on the GPU.
-    residency: Residency,
+    residency: Residency = Residency::Leased(Duration::from_millis(10)),
     /// [`Wire::Fenced`] if that was asked for, or is all that this host or its memory allows.
-    wire: Wire,
+    wire: Wire = Wire::Auto,
     /// The memory of the request rings.
-    request_memory: RequestMemory,
+    request_memory: RequestMemory = RequestMemory::WriteBack,
     /// What blocking callers do.
-    wait_policy: WaitPolicy,
+    wait_policy: WaitPolicy = WaitPolicy::SpinThenSleep(Duration::from_micros(100)),
     /// The quiet time after which the runtime parks.
-    park_after: Option<Duration>,
+    park_after: Option<Duration> = Some(Duration::from_secs(1)),
     /// How long one request may run before it counts as stuck.
-    stuck_after: Duration,
+    stuck_after: Duration = Duration::from_secs(1),
     /// How long the start was allowed to take.
-    start_timeout: Duration,
+    start_timeout: Duration = Duration::from_secs(30),
     /// The SMs that lanes and the grid must leave free.
-    spare_sms: usize,
+    spare_sms: usize = 4,
     /// Whether SMs were to be set apart for the lanes and the grid.
-    reserve_sms: bool,
+    reserve_sms: bool = false,
     /// Whether a program that spills many registers may start.
-    allow_spills: bool,
+    allow_spills: bool = false,
     /// The stack that was asked for, if any.
-    stack_bytes: Option<usize>,
+    stack_bytes: Option<usize> = None,
     /// The most pinned host memory that buffers can take.
-    host_pool_bytes: usize,
+    host_pool_bytes: usize = 1 << 30,
     /// The most device memory that buffers can take.
-    device_pool_bytes: usize,
+    device_pool_bytes: usize = 4 << 30,
 }
 
 fn within<T: PartialOrd + Debug>(name: &str, value: T, range: RangeInclusive<T>) -> Result<()> {
@@ -218,16 +177,9 @@ impl Settings {
                 format!("`slots` is {slots}: set it to a power of two, such as {next}"),
             ));
         }
-        within(
-            "max_message_bytes",
-            self.max_message_bytes,
-            0..=MAX_MESSAGE_BYTES,
-        )?;
-        within(
-            "stack_bytes",
-            self.stack_bytes.unwrap_or(0),
-            0..=MAX_STACK_BYTES,
-        )?;
+        let (bytes, stack) = (self.max_message_bytes, self.stack_bytes.unwrap_or(0));
+        within("max_message_bytes", bytes, 0..=MAX_MESSAGE_BYTES)?;
+        within("stack_bytes", stack, 0..=MAX_STACK_BYTES)?;
         within("first_sequence", self.first_seq, 0..=1 << 56)?;
         if let Residency::Leased(lease) = self.residency {
             within("residency", lease, LEASES)?;

@@ -130,10 +130,7 @@ pub mod warp {
 
         #[inline(always)]
         pub fn all(&self, test: impl Fn(usize, &T) -> bool) -> bool {
-            self.0
-                .iter()
-                .enumerate()
-                .all(|(lane, value)| test(lane, value))
+            (0..32).all(|lane| test(lane, &self.0[lane]))
         }
 
         #[inline(always)]
@@ -143,10 +140,7 @@ pub mod warp {
 
         #[inline(always)]
         pub fn visit(&self, body: impl Fn(usize, &T)) {
-            self.0
-                .iter()
-                .enumerate()
-                .for_each(|(lane, value)| body(lane, value));
+            (0..32).for_each(|lane| body(lane, &self.0[lane]));
         }
     }
 }

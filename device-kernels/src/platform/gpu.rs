@@ -12,6 +12,33 @@ macro_rules! register {
     }};
 }
 
+/// Instructions without operands.
+macro_rules! instructions {
+    ($($(#[$doc:meta])* $name:ident = $text:literal;)*) => {$(
+        $(#[$doc])*
+        #[inline(always)]
+        pub fn $name() {
+            // SAFETY: each only orders or delays threads, or is a directive.
+            unsafe { asm!($text, options(nostack)) };
+        }
+    )*};
+}
+
+instructions! {
+    /// At the top of a loop's body: keeps the driver's compiler from unrolling it.
+    keep_rolled = ".pragma \"nounroll\";";
+    /// Orders this thread's earlier accesses before its later ones, within the block.
+    fence_block = "fence.acq_rel.cta;";
+    /// Leaves the SM to other warps for a moment.
+    relax = "nanosleep.u32 100;";
+    /// Lets the next lease queue for SMs, once every block has said so. It waits in
+    /// [`await_predecessor`] before it touches anything. The runtime replaces this
+    /// placeholder with `griddepcontrol`, or with nothing on a GPU that lacks it.
+    invite_successor = "warpmail.invite;";
+    /// Waits until every block of the last lease has left, and its writes can be seen.
+    await_predecessor = "warpmail.await;";
+}
+
 /// Nanoseconds on a clock that all blocks share.
 #[inline(always)]
 pub fn now_ns() -> u64 {
@@ -39,20 +66,6 @@ pub fn opaque(value: u32) -> u32 {
     hidden
 }
 
-/// At the top of a loop's body: keeps the driver's compiler from unrolling it.
-#[inline(always)]
-pub fn keep_rolled() {
-    // SAFETY: it is only a directive.
-    unsafe { asm!(".pragma \"nounroll\";", options(nostack)) };
-}
-
-/// Orders this thread's earlier accesses before its later ones, within the block.
-#[inline(always)]
-pub fn fence_block() {
-    // SAFETY: a fence has no operands.
-    unsafe { asm!("fence.acq_rel.cta;", options(nostack)) };
-}
-
 /// Tells whether `word`, which is in the block state, was `expected` and is now `new`. It acquires within
 /// the block, where Rust's own would do so for the whole system.
 #[inline(always)]
@@ -66,13 +79,6 @@ pub fn compare_exchange(word: &core::sync::atomic::AtomicU32, expected: u32, new
         );
     }
     old == expected
-}
-
-/// Leaves the SM to other warps for a moment.
-#[inline(always)]
-pub fn relax() {
-    // SAFETY: it only delays this thread.
-    unsafe { asm!("nanosleep.u32 100;", options(nostack)) };
 }
 
 /// Ends this thread. Unlike a trap, that leaves CUDA usable.
@@ -165,21 +171,6 @@ pub fn has_grid() -> bool {
     value != 0
 }
 
-/// Lets the next lease queue for SMs, once every block has said so. The runtime replaces this
-/// placeholder with `griddepcontrol`, or with nothing on a GPU that lacks it.
-#[inline(always)]
-pub fn invite_successor() {
-    // SAFETY: the successor waits in `await_predecessor` before it touches anything.
-    unsafe { asm!("warpmail.invite;", options(nostack)) };
-}
-
-/// Waits until every block of the last lease has left, and its writes can be seen.
-#[inline(always)]
-pub fn await_predecessor() {
-    // SAFETY: it only delays this thread.
-    unsafe { asm!("warpmail.await;", options(nostack)) };
-}
-
 /// The index of this block.
 #[inline(always)]
 pub fn block_index() -> u32 {
@@ -229,10 +220,12 @@ pub mod workers {
         super::opaque(thread() as u32) == 0
     }
 
-    #[inline(always)]
-    pub fn sync() {
-        // SAFETY: all workers run the serve loop in step.
-        unsafe { asm!("barrier.sync 15, 256;", options(nostack)) };
+    instructions! {
+        sync = "barrier.sync 15, 256;";
+        /// Sleeps until one polling warp calls [`wake`]. The barrier counts the workers and a warp.
+        await_job = "barrier.sync 14, 288;";
+        /// Called by a whole polling warp that holds the lane's claim, so by one for each job.
+        wake = "barrier.arrive 14, 288;";
     }
 
     /// A barrier that tells every thread whether any passed `true`. Threads may reach it from
@@ -241,7 +234,7 @@ pub mod workers {
     #[inline(always)]
     pub fn any(vote: bool) -> bool {
         let result: u32;
-        // SAFETY: as for `sync`.
+        // SAFETY: all workers run the serve loop in step.
         unsafe {
             asm!(
                 "{{ .reg .pred vote; setp.ne.u32 vote, {}, 0; barrier.red.or.pred vote, 13, 256, vote; selp.u32 {}, 1, 0, vote; }}",
@@ -249,20 +242,6 @@ pub mod workers {
             );
         }
         result != 0
-    }
-
-    /// Sleeps until one polling warp calls [`wake`].
-    #[inline(always)]
-    pub fn await_job() {
-        // SAFETY: the barrier counts the workers and one warp.
-        unsafe { asm!("barrier.sync 14, 288;", options(nostack)) };
-    }
-
-    /// Called by a whole polling warp that holds the lane's claim.
-    #[inline(always)]
-    pub fn wake() {
-        // SAFETY: the claim lets only one warp arrive for each job.
-        unsafe { asm!("barrier.arrive 14, 288;", options(nostack)) };
     }
 }
 

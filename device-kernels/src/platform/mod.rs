@@ -33,11 +33,9 @@ pub(crate) fn pipeline<const DEPTH: usize, T: Copy + Default>(
     mut store: impl FnMut(usize, T),
 ) {
     // Counts that the serve loop uses fit 32 bits, which halves the GPU's index arithmetic.
-    let (count, threads, mut first) = (
-        count as u32,
-        workers::THREADS as u32,
-        workers::thread() as u32,
-    );
+    let count = count as u32;
+    let threads = workers::THREADS as u32;
+    let mut first = workers::thread() as u32;
     while first < count {
         // Most of these loops run once, so the set-up of an unrolled one would be most of their time.
         keep_rolled();

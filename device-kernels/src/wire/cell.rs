@@ -1,7 +1,7 @@
 //! The 16-byte cell and the two fences that order cells across the bus.
 
 #[cfg(not(loom))]
-use core::arch::asm;
+use core::{arch::asm, ptr::copy_nonoverlapping};
 
 /// A cell's value. In a tagged cell the last word is the tag.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -135,12 +135,7 @@ impl Cell {
     #[inline(always)]
     pub unsafe fn write_bytes(first: *const Self, bytes: &[u8]) {
         // SAFETY: the caller's promise.
-        unsafe {
-            first
-                .cast_mut()
-                .cast::<u8>()
-                .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-        }
+        unsafe { copy_nonoverlapping(bytes.as_ptr(), first.cast_mut().cast(), bytes.len()) }
     }
 
     /// Fills `bytes` from the cells that start at `first`.
@@ -150,11 +145,7 @@ impl Cell {
     #[inline(always)]
     pub unsafe fn read_bytes(first: *const Self, bytes: &mut [u8]) {
         // SAFETY: the caller's promise.
-        unsafe {
-            first
-                .cast::<u8>()
-                .copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len())
-        }
+        unsafe { copy_nonoverlapping(first.cast(), bytes.as_mut_ptr(), bytes.len()) }
     }
 }
 

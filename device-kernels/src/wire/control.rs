@@ -37,11 +37,8 @@ impl HostWords {
         #[cfg(not(target_arch = "nvptx64"))]
         {
             use super::atomic::Ordering::Relaxed;
-            (
-                self.stop.load(Relaxed),
-                self.retire.load(Relaxed),
-                self.cancels.load(Relaxed),
-            )
+            let (stop, retire) = (self.stop.load(Relaxed), self.retire.load(Relaxed));
+            (stop, retire, self.cancels.load(Relaxed))
         }
     }
 }

@@ -158,15 +158,11 @@ impl Ring {
         let (first, stride) = if index < HEAD_CELLS {
             (self.base, HEAD_CELLS as u32)
         } else {
-            (
-                self.tails.wrapping_sub(HEAD_CELLS),
-                self.geometry.tail_cells,
-            )
+            let first = self.tails.wrapping_sub(HEAD_CELLS);
+            (first, self.geometry.tail_cells)
         };
-        Column {
-            first: first.wrapping_add(index),
-            stride,
-        }
+        let first = first.wrapping_add(index);
+        Column { first, stride }
     }
 
     /// The first cell of the fenced payload in `slot`. Bodies are apart from tails, so that no

@@ -1,5 +1,6 @@
 //! The kernels. A block of the serve loop is 256 by 2 threads: the workers, and eight polling warps.
 
+use core::ptr::dangling;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::platform::{self, cycles, warp, workers};
@@ -48,14 +49,7 @@ unsafe extern "ptx-kernel" fn warpmail_prepare(launch: Launch, done: *mut u32) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn warpmail_overflow() {
     // SAFETY: only a program's code has guards, and the empty name needs no bytes.
-    unsafe {
-        leave::panic(
-            BlockState::current(),
-            core::ptr::dangling(),
-            0,
-            OVERFLOW_LINE,
-        )
-    };
+    unsafe { leave::panic(BlockState::current(), dangling(), 0, OVERFLOW_LINE) };
     platform::exit()
 }
 
@@ -172,10 +166,8 @@ fn poll(block: &BlockState, index: usize, copies: u32) {
     let share = |scouts: u32| u32::MAX / scouts * index as u32;
     let (narrow_share, wide_share) = (share(copies), share(copies.min(WIDE_COPIES as u32)));
     while warp::uniform(block.ending.leaving.load(Relaxed)) == 0 {
-        let (width, rate) = (
-            warp::uniform(block.polling.width.load(Relaxed)),
-            warp::uniform(block.polling.rate.load(Relaxed)),
-        );
+        let width = warp::uniform(block.polling.width.load(Relaxed));
+        let rate = warp::uniform(block.polling.rate.load(Relaxed));
         if width as usize <= NARROW_CELLS {
             await_turn(rate, narrow_share);
             scout.look::<1>(block, width);

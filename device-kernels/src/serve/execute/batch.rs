@@ -126,11 +126,8 @@ impl Window {
                 // SAFETY: each cell of each entry belongs to one thread.
                 unsafe {
                     stage(block.entry_input(entry), index, cell);
-                    block.backlog.tags[entry]
-                        .ptr()
-                        .cast::<u32>()
-                        .add(index)
-                        .write(cell.tag());
+                    let tags = block.backlog.tags[entry].ptr().cast::<u32>();
+                    tags.add(index).write(cell.tag());
                 }
                 // The first quarter of a header is its length, and the second its flags.
                 if (cell.tag() ^ head_tag(seq + entry as u32)) & 0xffff != 0 {
@@ -154,10 +151,8 @@ impl Window {
         spread((self.ready - self.at) as usize, |offset| {
             let request = block.entry_request(self.at as usize + offset);
             if !request.has(RequestHead::BATCH) {
-                block
-                    .backlog
-                    .first_alone
-                    .fetch_min(self.at + offset as u32, Relaxed);
+                let entry = self.at + offset as u32;
+                block.backlog.first_alone.fetch_min(entry, Relaxed);
             }
             long |= !request.0.within(HEAD_BYTES as u32);
         });
@@ -170,21 +165,10 @@ impl Window {
         if request.has(RequestHead::FENCED | RequestHead::READS) {
             acquire(); // E3, E4
         }
-        let flags = Job::SUSPECT
-            | if request.0.within(HEAD_BYTES as u32) {
-                0
-            } else {
-                Job::PARTIAL
-            };
-        let job = Job {
-            request,
-            seq: self.seq,
-            flags,
-        };
-        let (from, to) = (
-            block.entry_input(self.at as usize).cast::<Words>(),
-            block.input.ptr().cast::<Words>(),
-        );
+        let partial = u32::from(!request.0.within(HEAD_BYTES as u32)) * Job::PARTIAL;
+        let job = Job::new(request, self.seq, Job::SUSPECT | partial);
+        let from = block.entry_input(self.at as usize).cast::<Words>();
+        let to = block.input.ptr().cast::<Words>();
         // SAFETY: both areas hold a head, and each index belongs to one thread.
         spread(HEAD_BYTES / 16, |at| unsafe {
             to.add(at).write(*from.add(at))

@@ -98,12 +98,8 @@ pub fn reply_to_panic(block: &BlockState) -> bool {
         // SAFETY: the thread that wrote the site has since passed a barrier.
         let (line, len) = unsafe { ((*site).line, (*site).len as usize) };
         let fenced = block.info().replies.geometry.fenced(len);
-        publish(
-            block,
-            job,
-            ReplyHead::new(status::PANICKED, line, len, fenced),
-            site.cast(),
-        );
+        let head = ReplyHead::new(status::PANICKED, line, len, fenced);
+        publish(block, job, head, site.cast());
         1
     };
     quit(block, served as u32);

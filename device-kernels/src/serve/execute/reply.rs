@@ -22,12 +22,9 @@ pub struct ReplyWriter {
 
 impl ReplyWriter {
     #[inline(always)]
-    pub fn new(Job { request, seq, .. }: Job, head: ReplyHead) -> Self {
-        Self {
-            head,
-            seq,
-            slot: request.slot(),
-        }
+    pub fn new(job: Job, head: ReplyHead) -> Self {
+        let (seq, slot) = (job.seq, job.request.slot());
+        Self { head, seq, slot }
     }
 
     /// A success with `len` bytes in the tagged form.
@@ -74,22 +71,17 @@ pub unsafe fn staged<T>(from: *const u8, index: usize) -> T {
 #[inline(always)]
 pub fn head_for(block: &BlockState, outcome: u64) -> ReplyHead {
     let (code, value) = ((outcome >> 32) as u32, outcome as u32);
-    let len = if code == status::OK {
-        value & !DELIVERED
-    } else {
-        0
-    } as usize;
+    let sent = (value & !DELIVERED) as usize;
+    let len = if code == status::OK { sent } else { 0 };
     ReplyHead::new(code, value, len, block.info().replies.geometry.fenced(len))
 }
 
 /// All workers write any reply to `job` from `from`, which is a staging area.
 #[inline(always)]
 pub fn publish(block: &BlockState, job: Job, head: ReplyHead, from: *const u8) {
-    let (ring, reply, cells) = (
-        &block.info().replies,
-        ReplyWriter::new(job, head),
-        head.0.cells(),
-    );
+    let ring = &block.info().replies;
+    let reply = ReplyWriter::new(job, head);
+    let cells = head.0.cells();
     if head.0.fenced() && (head.status() != status::OK || head.value() & DELIVERED == 0) {
         pipeline::<8, Words>(
             head.0.bytes().div_ceil(16),
@@ -115,19 +107,12 @@ pub fn publish_batch(block: &BlockState, job: Job) {
     let ((first, count), ring) = (job.entries(), &block.info().replies);
     // The reply that has cell `index` if each has `cells`, its staging, and the cell's place in it.
     let find = |index: usize, cells: usize| {
-        let (entry, seq) = (
-            (first + index / cells) % WINDOW,
-            job.seq + (index / cells) as u32,
-        );
-        let (head, slot) = (
-            ReplyHead(block.backlog.results[entry].get()),
-            block.entry_request(entry).slot(),
-        );
-        (
-            ReplyWriter { head, seq, slot },
-            block.entry_output(entry),
-            index % cells,
-        )
+        let entry = (first + index / cells) % WINDOW;
+        let seq = job.seq + (index / cells) as u32;
+        let head = ReplyHead(block.backlog.results[entry].get());
+        let slot = block.entry_request(entry).slot();
+        let reply = ReplyWriter { head, seq, slot };
+        (reply, block.entry_output(entry), index % cells)
     };
     if ring.geometry.fenced(0) {
         cold_path();
@@ -152,11 +137,8 @@ pub fn publish_batch(block: &BlockState, job: Job) {
         },
         // SAFETY: see above.
         |index, (reply, payload)| unsafe {
-            reply.put(
-                heads.column(index % HEAD_CELLS),
-                index % HEAD_CELLS,
-                payload,
-            )
+            let cell = index % HEAD_CELLS;
+            reply.put(heads.column(cell), cell, payload)
         },
     );
     if long.get() {

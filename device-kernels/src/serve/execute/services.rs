@@ -37,28 +37,20 @@ macro_rules! offer {
 
 crate::abi::services!(offer);
 
-#[inline(always)]
 fn state(block: &BlockState) -> *mut u8 {
-    block
-        .info()
-        .memory
-        .wrapping_add(block.info().launch.sizes.state_at())
+    let info = block.info();
+    info.memory.wrapping_add(info.launch.sizes.state_at())
 }
 
-#[inline(always)]
 fn params(block: &BlockState) -> *const u8 {
-    block
-        .info()
-        .memory
-        .wrapping_add(block.info().launch.sizes.params_at())
+    let info = block.info();
+    info.memory.wrapping_add(info.launch.sizes.params_at())
 }
 
-#[inline(always)]
 fn scratch(block: &BlockState) -> *mut u8 {
     block.scratch()
 }
 
-#[inline(always)]
 fn shard(block: &BlockState, rank: u32) -> *mut u8 {
     let info = block.info();
     if platform::whole_grid_on_one_thread() {
@@ -68,18 +60,15 @@ fn shard(block: &BlockState, rank: u32) -> *mut u8 {
     block.shard()
 }
 
-#[inline(always)]
 fn partials(block: &BlockState) -> *mut u8 {
     block.partials.ptr().cast()
 }
 
-#[inline(always)]
 fn output(block: &BlockState, len: u32) -> *mut u8 {
     let fits = len <= block.info().launch.sizes.reply;
     core::hint::select_unpredictable(fits, block.output_for(len as usize), core::ptr::null_mut())
 }
 
-#[inline(always)]
 fn destination(block: &BlockState) -> *mut u8 {
     let (info, slot) = (block.info(), block.job.get().request.slot());
     if info.in_grid == 0 {
@@ -89,22 +78,18 @@ fn destination(block: &BlockState) -> *mut u8 {
     }
 }
 
-#[inline(always)]
 fn lane(block: &BlockState) -> u32 {
     block.info().lane
 }
 
-#[inline(always)]
 fn rank(block: &BlockState) -> u32 {
     block.info().rank
 }
 
-#[inline(always)]
 fn ranks(block: &BlockState) -> u32 {
     block.info().launch.grid_blocks
 }
 
-#[inline(always)]
 fn sync(block: &BlockState) {
     if block.sync_finds_panic(false) {
         exit_after_panic(block);
@@ -116,18 +101,10 @@ unsafe fn exchange(block: &BlockState, to: *mut u8, each: u32, flags: u32, failu
     if platform::whole_grid_on_one_thread() {
         return failure;
     }
-    let (cells, first, words) = (Cells::for_exchange(block), to.cast(), each / 4);
+    let (first, words) = (to.cast(), each / 4);
+    let (cells, parts) = (Cells::for_exchange(block), Parts { first, words });
     // SAFETY: the handler keeps the service's contract.
-    unsafe {
-        exchange::exchange(
-            block,
-            cells,
-            Parts { first, words },
-            flags,
-            failure,
-            exit_after_panic,
-        )
-    }
+    unsafe { exchange::exchange(block, cells, parts, flags, failure, exit_after_panic) }
 }
 
 #[inline(always)]
@@ -176,10 +153,8 @@ unsafe fn emit(block: &BlockState, kind: u32, data: *const u8, len: u32) {
                 return;
             }
         }
-        match saved
-            .events_reserved
-            .compare_exchange(number, number + 1, Relaxed, Relaxed)
-        {
+        let reserved = &saved.events_reserved;
+        match reserved.compare_exchange(number, number + 1, Relaxed, Relaxed) {
             Ok(_) => break,
             Err(latest) => number = latest,
         }
@@ -198,10 +173,8 @@ unsafe fn emit(block: &BlockState, kind: u32, data: *const u8, len: u32) {
                 0
             }
         };
-        word.store(
-            u32::from_le_bytes([byte(0), byte(1), byte(2), byte(3)]),
-            Relaxed,
-        );
+        let bytes = [byte(0), byte(1), byte(2), byte(3)];
+        word.store(u32::from_le_bytes(bytes), Relaxed);
     }
     record.kind.store(kind, Relaxed);
     record.len.store(len as u32, Relaxed);

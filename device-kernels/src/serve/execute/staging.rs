@@ -67,9 +67,7 @@ pub fn follow_width(block: &BlockState, request: RequestHead) {
     } else {
         HEAD_CELLS
     } as u32;
-    block
-        .polling
-        .width
-        .store(cells.max(block.polling.last_cells.get()), Relaxed);
+    let width = cells.max(block.polling.last_cells.get());
+    block.polling.width.store(width, Relaxed);
     block.polling.last_cells.set(cells);
 }

@@ -18,12 +18,19 @@ const TRIES: u32 = if cfg!(loom) { 1 } else { 8 };
 /// On a broadcast request: take its parameters, but do not run it.
 pub const SKIP: u32 = 1 << 31;
 
+/// Where this block's shard rests between leases, and its size.
+#[inline(always)]
+fn saved_shard(block: &BlockState) -> (*mut u8, usize) {
+    let (memory, sizes) = (block.info().memory, &block.info().launch.sizes);
+    (memory.wrapping_add(sizes.shard_at()), sizes.shard as usize)
+}
+
 /// Loads this block's shard, and for the leader tells whether every follower has an SM. No request
 /// starts before that, so a neighbour on one of them can delay the grid but not deadlock it.
 #[inline(always)]
 pub fn start(block: &BlockState) -> bool {
     let (info, start) = (block.info(), now_ns());
-    let sizes = &info.launch.sizes;
+    let (saved, len) = saved_shard(block);
     if workers::first() {
         block.grid.tag.set(block.common().grid_tag.load(Relaxed));
         block.grid.failure.store(0, Relaxed);
@@ -31,13 +38,7 @@ pub fn start(block: &BlockState) -> bool {
         block.common().grid_left[(info.launch.lease as usize + 1) % 2].store(0, Relaxed);
     }
     // SAFETY: the shard has that size both in device memory and in shared memory.
-    unsafe {
-        platform::copy(
-            block.shard(),
-            info.memory.add(sizes.shard_at()),
-            sizes.shard as usize,
-        )
-    };
+    unsafe { platform::copy(block.shard(), saved, len) };
     workers::sync();
     // A follower that arrives after the leader has left must not use the next lease's tags.
     acquire();
@@ -48,11 +49,7 @@ pub fn start(block: &BlockState) -> bool {
     if workers::first() {
         cells.post(info.rank, [0; 2]);
     }
-    let awaited = if info.rank == 0 {
-        info.launch.grid_blocks
-    } else {
-        0
-    };
+    let awaited = u32::from(info.rank == 0) * info.launch.grid_blocks;
     // SAFETY: there are no words to keep.
     let all = unsafe { collect(block, cells, awaited, Parts::EMPTY, start + START_NS) };
     cells.used(block);
@@ -73,15 +70,9 @@ pub fn leave(block: &BlockState) {
         // After a panic some followers are a few tags ahead.
         common.grid_tag.store(block.grid.tag.get() + 16, Relaxed);
     }
-    let sizes = &info.launch.sizes;
+    let (saved, len) = saved_shard(block);
     // SAFETY: as in `start`.
-    unsafe {
-        platform::copy(
-            info.memory.add(sizes.shard_at()),
-            block.shard(),
-            sizes.shard as usize,
-        )
-    };
+    unsafe { platform::copy(saved, block.shard(), len) };
 }
 
 /// The cells of a request: its head, and then its message.
@@ -105,21 +96,17 @@ fn passed_on(block: &BlockState, cells: Cells) {
 #[inline(always)]
 fn expect_again(block: &BlockState, count: u32) {
     if workers::first() {
-        block
-            .grid
-            .width
-            .set(if count <= THREADS { count } else { 1 });
+        let width = if count <= THREADS { count } else { 1 };
+        block.grid.width.set(width);
     }
 }
 
 /// The leader passes on the staged request, padded to what the followers poll.
 #[inline(always)]
 pub fn broadcast(block: &BlockState, Job { request, seq, .. }: Job, skip: bool) {
-    let (cells, count, thread) = (
-        Cells::for_request(block),
-        cells_of(request),
-        workers::thread() as u32,
-    );
+    let cells = Cells::for_request(block);
+    let count = cells_of(request);
+    let thread = workers::thread() as u32;
     let head = [
         request.0.low & !RequestHead::BACKLOG | if skip { SKIP } else { 0 },
         request.0.high,
@@ -141,10 +128,8 @@ pub fn broadcast(block: &BlockState, Job { request, seq, .. }: Job, skip: bool) 
         post(block.input.ptr().cast(), thread);
     }
     if platform::opaque(thread) == THREADS - 1 {
-        block
-            .common()
-            .grid_running
-            .store(cells.tag << 32 | u64::from(seq), Relaxed);
+        let running = cells.tag << 32 | u64::from(seq);
+        block.common().grid_running.store(running, Relaxed);
     }
     passed_on(block, cells);
     expect_again(block, count);
@@ -157,10 +142,8 @@ pub fn broadcast(block: &BlockState, Job { request, seq, .. }: Job, skip: bool) 
 pub fn learn_orders(block: &BlockState) -> Option<u32> {
     let common = block.common();
     let running = common.grid_running.load(Relaxed);
-    block
-        .orders
-        .stopping
-        .store(common.grid_stop.load(Relaxed), Relaxed);
+    let stop = common.grid_stop.load(Relaxed);
+    block.orders.stopping.store(stop, Relaxed);
     block.note_cancels(common.grid_cancels.load(Relaxed));
     ((running >> 32) as u32 == (block.grid.asked.get() - 1) as u32).then_some(running as u32)
 }
@@ -171,11 +154,7 @@ pub fn learn_orders(block: &BlockState) -> Option<u32> {
 pub fn join(block: &BlockState, request: RequestHead, abort: Abort) {
     let exchanged = block.grid.tag.get() != block.grid.asked.get();
     if !exchanged | request.has(RequestHead::READS | RequestHead::WRITES) {
-        let fence = if request.has(RequestHead::WRITES) {
-            FENCE
-        } else {
-            0
-        };
+        let fence = u32::from(request.has(RequestHead::WRITES)) * FENCE;
         let cells = Cells::for_join(block);
         // SAFETY: there are no parts, and every block decides alike.
         unsafe { exchange(block, cells, Parts::EMPTY, TO_LEADER | fence, 0, abort) };
@@ -185,11 +164,9 @@ pub fn join(block: &BlockState, request: RequestHead, abort: Abort) {
 /// Stages the next request in a follower. `None` means that the lease is over.
 #[inline(always)]
 pub fn receive(block: &BlockState) -> Option<RequestHead> {
-    let (cells, width, thread) = (
-        Cells::for_request(block),
-        block.grid.width.get(),
-        workers::thread() as u32,
-    );
+    let cells = Cells::for_request(block);
+    let width = block.grid.width.get();
+    let thread = workers::thread() as u32;
     passed_on(block, cells);
     let (mut missing, mut is_over) = (thread < width, false);
     loop {
@@ -197,26 +174,12 @@ pub fn receive(block: &BlockState) -> Option<RequestHead> {
             missing = false;
             if thread == 0 {
                 let request = RequestHead(Head { low, high });
-                let flags = if request.0.bytes() > SMALL_BYTES {
-                    Job::LONG
-                } else {
-                    0
-                };
-                block.job.set(Job {
-                    request,
-                    seq: 0,
-                    flags,
-                });
+                let flags = u32::from(request.0.bytes() > SMALL_BYTES) * Job::LONG;
+                block.job.set(Job::new(request, 0, flags));
             } else {
+                let staging = block.input.ptr().cast::<[u32; 2]>();
                 // SAFETY: staging is longer than any width, and each index belongs to one thread.
-                unsafe {
-                    block
-                        .input
-                        .ptr()
-                        .cast::<[u32; 2]>()
-                        .add(thread as usize - 1)
-                        .write([low, high])
-                };
+                unsafe { staging.add(thread as usize - 1).write([low, high]) };
             }
         }
         if !workers::any(missing) {
@@ -273,10 +236,8 @@ pub fn stop_after_panic(block: &BlockState) {
             }
             if info.rank == 0 {
                 acquire();
-                block
-                    .ending
-                    .panic_site
-                    .set(common.grid_panic.get().read_volatile());
+                let site = common.grid_panic.get().read_volatile();
+                block.ending.panic_site.set(site);
             }
         }
     }

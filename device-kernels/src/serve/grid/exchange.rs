@@ -39,11 +39,8 @@ impl Cells {
     fn next(block: &BlockState, area: impl Fn(u64) -> u32) -> Self {
         let common = block.info().launch.common as *const Common;
         let tag = block.grid.tag.get() + 1;
-        Self {
-            first: common.wrapping_add(1).cast(),
-            tag,
-        }
-        .skip(area(tag) * AREA)
+        let first = common.wrapping_add(1).cast();
+        Self { first, tag }.skip(area(tag) * AREA)
     }
 
     /// Consecutive exchanges alternate between two areas. A block can only be two exchanges ahead
@@ -67,10 +64,8 @@ impl Cells {
 
     #[inline(always)]
     pub fn skip(self, count: u32) -> Self {
-        Self {
-            first: self.first.wrapping_add(count as usize),
-            ..self
-        }
+        let first = self.first.wrapping_add(count as usize);
+        Self { first, ..self }
     }
 
     #[inline(always)]
@@ -227,18 +222,9 @@ pub unsafe fn collect(
     parts: Parts,
     deadline: u64,
 ) -> Option<u64> {
+    let (Cells { first, tag }, to) = (cells, parts.first);
     // SAFETY: the caller's promise.
-    let worst = unsafe {
-        collect_or_max(
-            block,
-            cells.first,
-            cells.tag,
-            count,
-            parts.first,
-            parts.words,
-            deadline,
-        )
-    };
+    let worst = unsafe { collect_or_max(block, first, tag, count, to, parts.words, deadline) };
     (worst != u64::MAX).then_some(worst)
 }
 
@@ -265,10 +251,8 @@ unsafe fn collect_or_max(
                 // SAFETY: the caller's promise.
                 0 => unsafe { parts.keep(index as u32, &cell) },
                 FAILED => {
-                    _ = block
-                        .grid
-                        .failure
-                        .fetch_max(u64::from(cell.0[0]) | u64::from(cell.0[1]) << 32, Relaxed)
+                    let failure = u64::from(cell.0[0]) | u64::from(cell.0[1]) << 32;
+                    block.grid.failure.fetch_max(failure, Relaxed);
                 }
                 _ => missing = true,
             },
@@ -346,16 +330,11 @@ pub unsafe fn exchange(
 ) -> u64 {
     let (each, rank) = (parts.cells(), block.info().rank);
     let listens = flags & TO_LEADER == 0 || rank == 0;
-    let count = if listens {
-        each * block.info().launch.grid_blocks
-    } else {
-        0
-    };
+    let all = each * block.info().launch.grid_blocks;
+    let count = if listens { all } else { 0 };
     let (ours, thread, mut worst) = (cells.skip(rank * each), last_first(), failure);
-    let own = Parts {
-        first: parts.first.wrapping_add((rank * parts.words) as usize),
-        ..parts
-    };
+    let first = parts.first.wrapping_add((rank * parts.words) as usize);
+    let own = Parts { first, ..parts };
     if block.sync_finds_panic(false) {
         abort(block);
     }

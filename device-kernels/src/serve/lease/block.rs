@@ -82,28 +82,26 @@ impl Job {
     /// A follower has staged the request in device memory, being too long for the block state.
     pub const LONG: u32 = 128;
 
-    /// A job that is not about one request.
     #[inline(always)]
-    pub fn order(seq: u32, flags: u32) -> Self {
+    pub fn new(request: RequestHead, seq: u32, flags: u32) -> Self {
         Self {
-            request: RequestHead(Head { low: 0, high: 0 }),
+            request,
             seq,
             flags,
         }
     }
 
+    /// A job that is not about one request.
+    #[inline(always)]
+    pub fn order(seq: u32, flags: u32) -> Self {
+        Self::new(RequestHead(Head::default()), seq, flags)
+    }
+
     /// Serves `count` window entries from `first` on; the first is request `seq`.
     #[inline(always)]
     pub fn batch(seq: u32, first: u32, count: u32) -> Self {
-        let range = Head {
-            low: first,
-            high: count,
-        };
-        Self {
-            request: RequestHead(range),
-            seq: seq & SEQ_MASK,
-            flags: Self::BATCH,
-        }
+        let (low, high) = (first, count);
+        Self::new(RequestHead(Head { low, high }), seq & SEQ_MASK, Self::BATCH)
     }
 
     /// The `first` and `count` of a batch.
@@ -313,21 +311,15 @@ impl BlockState {
     /// Where a request of `len` bytes is staged.
     #[inline(always)]
     pub fn input_for(&self, len: usize) -> *mut u8 {
-        select_unpredictable(
-            len <= SMALL_BYTES,
-            self.input.ptr().cast(),
-            self.info().large_input,
-        )
+        let large = self.info().large_input;
+        select_unpredictable(len <= SMALL_BYTES, self.input.ptr().cast(), large)
     }
 
     /// Where a reply of `len` bytes is staged.
     #[inline(always)]
     pub fn output_for(&self, len: usize) -> *mut u8 {
-        select_unpredictable(
-            len <= SMALL_BYTES,
-            self.output.ptr().cast(),
-            self.info().large_output,
-        )
+        let large = self.info().large_output;
+        select_unpredictable(len <= SMALL_BYTES, self.output.ptr().cast(), large)
     }
 
     /// Where the request of a window entry is staged.

@@ -95,11 +95,7 @@ impl ExitVote {
     /// Counts this lane out, and hurries the others.
     pub fn resign(self, block: &BlockState) {
         self.update(block, |vote| {
-            let checked_in = if vote.has_me(block) {
-                Self::CHECKED_IN
-            } else {
-                0
-            };
+            let checked_in = u64::from(vote.has_me(block)) * Self::CHECKED_IN;
             (vote.0 - Self::PRESENT - checked_in) | Self::OVERTIME
         });
     }
@@ -107,11 +103,7 @@ impl ExitVote {
     /// Whether the lane should stop between requests and call [`ExitVote::answer`].
     #[inline(always)]
     pub fn calls(self, block: &BlockState, now: u64) -> bool {
-        let notice = if block.ending.answered_at.get() == 0 {
-            NOTICE_NS
-        } else {
-            0
-        };
+        let notice = u64::from(block.ending.answered_at.get() == 0) * NOTICE_NS;
         self.overtime(block, now + notice)
             && (self.agreed() || !self.has_me(block) || self.complete())
     }
@@ -148,19 +140,11 @@ impl ExitVote {
         }
         let (round, start) = (self.round(), now_ns());
         let in_round = |vote: Self| vote.round() == round && !vote.agreed();
-        let overdue = if round == 0 {
-            0
-        } else {
-            start.saturating_sub(block.info().deadline.min(block.ending.answered_at.get()))
-        };
+        let due = block.info().deadline.min(block.ending.answered_at.get());
+        let overdue = u64::from(round > 0) * start.saturating_sub(due);
         let patience = FIRST_WAIT_NS * (1 + u64::from(round)) + 2 * overdue;
-        self = self.update(block, |vote| {
-            if in_round(vote) {
-                vote.0 + Self::VOTED
-            } else {
-                vote.0
-            }
-        });
+        let if_in_round = |vote: Self, next: u64| if in_round(vote) { next } else { vote.0 };
+        self = self.update(block, |vote| if_in_round(vote, vote.0 + Self::VOTED));
         while in_round(self) {
             relax();
             self = Self::read(block);
@@ -168,13 +152,7 @@ impl ExitVote {
             if stop || now_ns().saturating_sub(start) > patience {
                 let counts = (Self::ROUND - 1) & !(Self::CHECKED_IN - 1);
                 let next_round = |vote: Self| (vote.0 & !counts) + Self::ROUND;
-                self = self.update(block, |vote| {
-                    if in_round(vote) {
-                        next_round(vote)
-                    } else {
-                        vote.0
-                    }
-                });
+                self = self.update(block, |vote| if_in_round(vote, next_round(vote)));
             }
         }
         self.agreed()

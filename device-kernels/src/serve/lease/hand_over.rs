@@ -56,16 +56,13 @@ pub unsafe fn set_up(block: &BlockState, launch: &Launch, index: u32) {
     block.ending.quitting.store(0, Relaxed);
     block.ending.leaving.store(0, Relaxed);
     block.ending.panicked.store(0, Relaxed);
-    block.polling.width.store(
-        block.saved().width.load(Relaxed).max(HEAD_CELLS as u32),
-        Relaxed,
-    );
+    let width = block.saved().width.load(Relaxed).max(HEAD_CELLS as u32);
+    block.polling.width.store(width, Relaxed);
     block.polling.last_cells.set(HEAD_CELLS as u32);
     // Shared memory may hold what another runtime left there.
-    block
-        .cleared
-        .iter()
-        .for_each(|mark| mark.set([u32::MAX; 2]));
+    for mark in &block.cleared {
+        mark.set([u32::MAX; 2]);
+    }
 }
 
 /// Takes over the lane from the last lease. The claim is left held, for the workers to release.
@@ -98,18 +95,11 @@ pub fn depart(block: &BlockState) {
     saved
         .width
         .store(block.polling.width.load(Relaxed), Relaxed);
-    saved.left_at.store(
-        if block.orders.retiring.load(Relaxed) != 0 {
-            0
-        } else {
-            now_ns()
-        },
-        Relaxed,
-    );
-    block
-        .page()
-        .events_dropped
-        .store(saved.events_dropped.load(Relaxed), Relaxed);
+    let retired = block.orders.retiring.load(Relaxed) != 0;
+    let left_at = if retired { 0 } else { now_ns() };
+    saved.left_at.store(left_at, Relaxed);
+    let dropped = saved.events_dropped.load(Relaxed);
+    block.page().events_dropped.store(dropped, Relaxed);
     // E7: whoever sees that the lease has left sees every reply that it wrote.
     release();
     publish_lease_status(block, false);
@@ -117,13 +107,10 @@ pub fn depart(block: &BlockState) {
 
 #[inline(always)]
 fn publish_lease_status(block: &BlockState, resident: bool) {
-    let lease_status = LeaseStatus {
+    let status = LeaseStatus {
         lease: block.info().launch.lease,
         resident,
         cursor: block.claim.cursor(),
     };
-    block
-        .page()
-        .lease_status
-        .store(lease_status.pack(), Relaxed);
+    block.page().lease_status.store(status.pack(), Relaxed);
 }

@@ -63,11 +63,8 @@ pub fn refresh(block: &BlockState) {
 #[inline(always)]
 fn cancelled(block: &BlockState, seq: u32, slot: usize) -> bool {
     acquire(); // E8
-    block
-        .page()
-        .cancelled
-        .get(slot)
-        .is_some_and(|mark| mark.load(Relaxed) == tail_tag(seq))
+    let mark = block.page().cancelled.get(slot);
+    mark.is_some_and(|mark| mark.load(Relaxed) == tail_tag(seq))
 }
 
 /// Why request `seq` must not start, if there is a reason.

@@ -95,12 +95,8 @@ impl<const ROWS: usize> Snapshot<ROWS> {
                 } else {
                     (tail_tag(seq), u32::MAX)
                 };
-                (cell.tag() ^ tag)
-                    & platform::opaque(if index * (CELL_BYTES as u32) < self.reach {
-                        mask
-                    } else {
-                        0
-                    })
+                let was_read = index * (CELL_BYTES as u32) < self.reach;
+                (cell.tag() ^ tag) & platform::opaque(if was_read { mask } else { 0 })
             });
             differences.fold(0, |all, difference| all | difference) == 0
         })
@@ -148,11 +144,7 @@ impl<const ROWS: usize> Snapshot<ROWS> {
     /// `patient` it waits for the requests before it.
     #[inline(always)]
     pub fn post(&self, block: &BlockState, found: Found, flags: u32, patient: bool) -> PollResult {
-        let Found {
-            seq,
-            request,
-            whole,
-        } = found;
+        let (seq, request, whole) = (found.seq, found.request, found.whole);
         let mut suspect = block.maybe_cancelled(seq);
         if !block.claim.take(seq) {
             cold_path();
@@ -171,11 +163,7 @@ impl<const ROWS: usize> Snapshot<ROWS> {
         let flags =
             flags | (u32::from(!whole) * Job::PARTIAL) | (u32::from(suspect) * Job::SUSPECT);
         // Every thread writes the same value, which is quicker than choosing one.
-        block.job.set(Job {
-            request,
-            seq,
-            flags,
-        });
+        block.job.set(Job::new(request, seq, flags));
         if request.has(RequestHead::FENCED | RequestHead::READS) {
             acquire(); // E3, E4
         }
@@ -227,36 +215,24 @@ impl<'a> Scout<'a> {
         }
         if ROWS == 1
             && request.is_plain_below(small_below)
-            && let Some(turn) = self.serve(
-                block,
-                Job {
-                    request,
-                    seq,
-                    flags: 0,
-                },
-            )
+            && let Some(turn) = self.serve(block, Job::new(request, seq, 0))
         {
             return turn;
         }
-        snapshot.post(
-            block,
-            Found {
-                seq,
-                request,
-                whole: request.0.within(snapshot.reach),
-            },
-            0,
-            true,
-        )
+        let whole = request.0.within(snapshot.reach);
+        let found = Found {
+            seq,
+            request,
+            whole,
+        };
+        snapshot.post(block, found, 0, true)
     }
 
     /// Runs the staged request and answers it, unless the lane is not free for it.
     #[inline(always)]
     fn serve(&self, block: &BlockState, job: Job) -> Option<PollResult> {
-        let (input, output) = (
-            self.scout.input.ptr().cast(),
-            block.output.ptr().cast::<u8>(),
-        );
+        let input = self.scout.input.ptr().cast();
+        let output = block.output.ptr().cast::<u8>();
         let (op, len) = (job.request.op(), job.request.0.bytes() as u32);
         warp::first(|| {
             let mut outcome = NOT_RUN;
@@ -298,10 +274,8 @@ impl<'a> Scout<'a> {
 fn hand_over(block: &BlockState, job: Job, outcome: u64) -> PollResult {
     let panicked = (outcome >> 32) as u32 == status::PANICKED;
     block.outcome.set(outcome);
-    block.job.set(Job {
-        flags: if panicked { Job::PANICKED } else { Job::RAN },
-        ..job
-    });
+    let flags = if panicked { Job::PANICKED } else { Job::RAN };
+    block.job.set(Job { flags, ..job });
     workers::wake();
     // On the GPU the thread that panicked has exited, so this warp can poll no more.
     #[cfg(target_arch = "nvptx64")]

@@ -1,22 +1,20 @@
-//! The thread that frees. A free waits for every kernel in the context, so no other may do it.
+//! Where a runtime's buffers leave what the driver must free, so that no drop waits for a kernel.
 
+use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
-use crossbeam::channel::{Receiver, Sender, unbounded};
-
-use crate::memory::{discard, discard_aside};
+use crate::memory::{FreeList, discard_all, discard_aside, start_freeing};
 use crate::settings::{Backend, Residency, Settings};
-use crate::sync::{Mutex, Process};
+use crate::sync::{Mutex, Notify, Process};
 
 /// How long a drop after the runtime's end waits for its free.
 const TIMEOUT: Duration = Duration::from_millis(100);
 
-type Item = Box<dyn Send>;
-
 pub struct FreeQueue {
+    items: FreeList,
     /// `None` once the runtime has ended.
-    sender: Mutex<Option<Sender<Item>>>,
-    receiver: Receiver<Item>,
+    monitor: Mutex<Option<Arc<Notify>>>,
     backend: Backend,
     /// A dedicated kernel never leaves, and a free that waits for it holds up other driver calls.
     pub defers: bool,
@@ -24,28 +22,30 @@ pub struct FreeQueue {
 }
 
 impl FreeQueue {
-    pub fn new(settings: &Settings) -> Self {
-        let (sender, receiver) = unbounded();
+    pub fn new(settings: &Settings, monitor: Arc<Notify>) -> Self {
         Self {
-            sender: Mutex::new(Some(sender)),
-            receiver,
+            items: FreeList::default(),
+            monitor: Mutex::new(Some(monitor)),
             backend: settings.backend,
             defers: settings.backend == Backend::Cuda && settings.residency == Residency::Dedicated,
             process: Process::current(),
         }
     }
 
-    /// The thread's body, if this backend needs one. It ends after [`FreeQueue::dismiss`].
-    pub fn body(&self) -> Option<impl FnOnce() + Send + use<>> {
-        let (receiver, defers) = (self.receiver.clone(), self.defers);
-        (self.backend == Backend::Cuda).then_some(move || match defers {
-            true => Vec::from_iter(receiver).into_iter().for_each(discard),
-            false => receiver.into_iter().for_each(discard),
-        })
+    /// The monitor's part: starts a free `thread` if one is needed. Returns whether to call this
+    /// again, since that thread may be about to end or may have failed to start.
+    pub fn tend(&self, thread: &mut Option<JoinHandle<()>>) -> bool {
+        let due = !self.defers && !self.items.is_empty();
+        if due && thread.as_ref().is_none_or(JoinHandle::is_finished) {
+            *thread = start_freeing(&self.items).ok();
+        }
+        due
     }
 
-    pub fn dismiss(&self) {
-        self.sender.lock().take();
+    /// Frees what is left, on this thread. The runtime has ended.
+    pub fn close(&self) {
+        self.monitor.lock().take();
+        discard_all(&self.items);
     }
 
     /// Drops `item`, which the device has finished with, without waiting for the kernel.
@@ -56,10 +56,9 @@ impl FreeQueue {
         if self.backend == Backend::Cpu {
             return drop(item);
         }
-        if let Some(sender) = &*self.sender.lock() {
-            // This holds a receiver, so sending cannot fail.
-            _ = sender.send(Box::new(item));
-            return;
+        if let Some(monitor) = &*self.monitor.lock() {
+            self.items.push(Box::new(item));
+            return monitor.notify();
         }
         discard_aside(item, TIMEOUT);
     }

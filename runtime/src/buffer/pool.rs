@@ -16,7 +16,7 @@ use crate::driver::{Context, Extent, Stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Mapped, OnDevice, flush_write_combining};
 use crate::settings::Settings;
-use crate::sync::{Mutex, Process, deadline, poll_until};
+use crate::sync::{Mutex, Notify, Process, deadline, poll_until};
 
 /// Buffers are aligned to this, and so never share a cache line on either side.
 const GRANULE: usize = 256;
@@ -129,11 +129,16 @@ pub struct Pools {
 }
 
 impl Pools {
-    pub fn new(runtime: u64, context: Option<Arc<Context>>, settings: &Settings) -> Self {
+    pub fn new(
+        runtime: u64,
+        context: Option<Arc<Context>>,
+        settings: &Settings,
+        monitor: Arc<Notify>,
+    ) -> Self {
         Self {
             runtime,
             context,
-            free_queue: FreeQueue::new(settings),
+            free_queue: FreeQueue::new(settings, monitor),
             timeout: settings.start_timeout,
             process: Process::current(),
             host: Pool::new("host_pool_bytes", settings.host_pool_bytes),

@@ -326,7 +326,7 @@ impl Channel {
         })
     }
 
-    /// Read after asking to be woken, since the poller leaves once the runtime has ended.
+    /// Read after asking to be woken, since the monitor leaves once the runtime has ended.
     fn closed(&self) -> bool {
         crate::sync::fence(crate::sync::Ordering::SeqCst);
         self.mailbox.favourite(self.route).closed()

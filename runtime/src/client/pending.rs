@@ -19,7 +19,7 @@ use crate::sync::{Ordering, fence, offer_core, stamp};
 /// Looks at the reply's head between two looks at the clock: a few microseconds' worth. They have
 /// no pause instruction between them, which would be a large part of a round trip.
 const LOOKS: u32 = 2048;
-/// How long after sending a task looks for its reply before it hands its waker to the poller: as
+/// How long after sending a task looks for its reply before it hands its waker to the monitor: as
 /// long as a blocking caller would, within these bounds.
 const TASK_SPIN: (Duration, Duration) = (Duration::from_micros(10), Duration::from_micros(100));
 
@@ -235,12 +235,12 @@ impl Pending {
         }
     }
 
-    /// Hands the request to the poller. Returns `false` if the lane has ended, since the poller
+    /// Hands the request to the monitor. Returns `false` if the lane has ended, since the monitor
     /// may then be gone.
     pub fn watch(self, channel: &Channel, waker: Option<&Waker>) -> bool {
         let lane = self.lane(channel);
         lane.watch(self.id, waker);
-        channel.mailbox.poller.notify();
+        channel.mailbox.monitor.notify();
         fence(Ordering::SeqCst);
         lane.end().is_none()
     }

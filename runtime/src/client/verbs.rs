@@ -166,7 +166,7 @@ impl<O: Operation<Buffers = ()>> Client<O> {
     }
 
     /// Like [`Client::call`], on any executor. The task looks for its reply for up to 100 us, and
-    /// after that the runtime's poller thread wakes it. It yields once in every 50 us of looking.
+    /// after that the runtime's monitor thread wakes it. It yields once in every 50 us of looking.
     #[inline]
     pub fn call_async<'a>(&'a self, input: &'a O::Input) -> Call<'a, O> {
         Call::new(&self.channel, input)

@@ -90,7 +90,7 @@ impl Lane {
         }
         let page = self.page();
         let (mark, tag) = (&page.cancelled[id.slot as usize], tail_tag(id.seq as u32));
-        // The poller does not own the slot, so a later request may have been cancelled in it.
+        // The monitor does not own the slot, so a later request may have been cancelled in it.
         let later = |old: u32| old != 0 && distance(tag, old) < SEQ_MASK / 4;
         _ = mark.fetch_update(Relaxed, Relaxed, |old| (!later(old)).then_some(tag));
         self.cancel_until.fetch_max(id.seq + 1, AcqRel);
@@ -113,7 +113,7 @@ impl Lane {
     pub fn expire(&self, id: RequestId, now: u64) {
         let word = &self.slot(id).deadline;
         let deadline = word.load(Acquire);
-        // The poller does not own the slot, so the deadline may be a later request's.
+        // The monitor does not own the slot, so the deadline may be a later request's.
         let due = deadline != 0 && deadline <= now && self.look(id.slot as usize).0 == id;
         if due && word.compare_exchange(deadline, 0, AcqRel, Relaxed).is_ok() {
             self.cancel(id);

@@ -52,7 +52,7 @@ pub struct Lane {
     producer: CachePadded<Producer>,
     /// No request before this one is unanswered.
     answered: CachePadded<AtomicU64>,
-    /// One bit for each slot that the poller looks after.
+    /// One bit for each slot that the monitor looks after.
     watched: Box<[AtomicU64]>,
     /// Some slot may be waiting for [`Lane::sweep`].
     has_abandoned: AtomicBool,

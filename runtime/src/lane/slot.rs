@@ -212,8 +212,8 @@ impl Lane {
         self.slots.iter().fold((0, 0), add)
     }
 
-    /// Has the poller wake `waker` when the request is over, and cancel it at its deadline. The
-    /// caller then rings the poller's notification.
+    /// Has the monitor wake `waker` when the request is over, and cancel it at its deadline. The
+    /// caller then notifies the monitor.
     pub fn watch(&self, id: RequestId, waker: Option<&Waker>) {
         // A waker's `clone` and `Drop` are the user's code, so neither runs under the lock.
         let mut waker = waker.cloned();
@@ -231,7 +231,7 @@ impl Lane {
         drop(waker);
     }
 
-    /// One pass of the poller over the watched slots, at time `now`. Returns how many it woke, and
+    /// One pass of the monitor over the watched slots, at time `now`. Returns how many it woke, and
     /// how many are still watched.
     pub fn wake_ready(&self, now: u64) -> (usize, usize) {
         let (mut woken, mut left) = (0, 0);

@@ -2,19 +2,18 @@
 
 mod events;
 mod monitor;
-mod poller;
 mod queue;
 mod route;
 mod stats;
 
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use events::EventBytes;
 pub use monitor::monitor;
-pub use poller::poll;
 pub use queue::Waiter;
 pub use route::{Refusal, Route};
 pub use stats::{Health, LaneStats, Stats};
@@ -54,8 +53,7 @@ pub struct Mailbox {
     pub params: Arc<ParamStore>,
     pub events: events::Queue,
     pub launcher: Arc<Notify>,
-    pub poller: Notify,
-    pub monitor: Notify,
+    pub monitor: Arc<Notify>,
     /// Who waits for a slot: on each lane alone, and last on any shared lane.
     queues: Box<[queue::WaitQueue]>,
     /// What the launcher is doing, as [`Health`] reports it.
@@ -119,8 +117,7 @@ impl Mailbox {
             remaining_sms,
             params,
             launcher,
-            poller: Notify::default(),
-            monitor: Notify::default(),
+            monitor: Arc::default(),
             activity: Mutex::new(Health::Serving),
             trouble: Mutex::new(None),
             failure: OnceLock::new(),
@@ -133,22 +130,20 @@ impl Mailbox {
     /// Refuses new requests.
     pub fn close(&self) {
         self.lanes.iter().for_each(Lane::close);
-        self.poller.notify();
+        self.monitor.notify();
     }
 
     /// Refuses new requests, and lets no queued one start.
     pub fn stop(&self) {
         self.lanes.iter().for_each(Lane::close);
         self.lanes.iter().for_each(Lane::stop);
-        self.stopping
-            .store(true, std::sync::atomic::Ordering::Release);
-        [&self.poller, &*self.launcher, &self.monitor]
-            .into_iter()
-            .for_each(Notify::notify);
+        self.stopping.store(true, Release);
+        self.launcher.notify();
+        self.monitor.notify();
     }
 
     pub fn stopping(&self) -> bool {
-        self.stopping.load(std::sync::atomic::Ordering::Acquire)
+        self.stopping.load(Acquire)
     }
 
     /// Whether a request on `lane` has to wait for the launcher to wake up and launch.
@@ -179,7 +174,7 @@ impl Mailbox {
             .iter()
             .filter(|lane| lane.end().is_none())
             .for_each(|lane| lane.end_with(end));
-        self.poller.notify();
+        self.monitor.notify();
     }
 
     /// Stops the runtime because of `error`, which every caller then gets.

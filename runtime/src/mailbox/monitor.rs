@@ -1,13 +1,17 @@
-//! The monitor thread: housekeeping that must go on while a foreign call holds up the launcher.
+//! The monitor thread. The GPU cannot wake a thread or a task, so this one looks for their replies.
+//! It also does the housekeeping that must go on while a foreign call holds up the launcher, so it
+//! makes no driver call while a lane is open.
 
 use std::time::{Duration, Instant};
 
 use super::{Health, Mailbox};
 use crate::lane::{Lane, RequestId};
+use crate::sync::{NAP, Ordering, YIELD_TIME, fence, offer_core, stamp};
 
+/// The longest time between two rounds of housekeeping.
 const TICK: Duration = Duration::from_millis(1);
-/// Lanes are examined once in this many ticks, since that takes cache lines from their callers.
-const TICKS_PER_LOOK: u32 = 8;
+/// Lanes are examined only this often, since that takes cache lines from their callers.
+const LOOK: Duration = Duration::from_millis(8);
 /// How long requests must have waited with no lease on the GPU to count as stalled.
 const STALL: Duration = Duration::from_millis(20);
 
@@ -19,27 +23,44 @@ const GRID_START: Duration = Duration::from_millis(1100);
 /// What a lane was waiting for: a request, under a lease if one was resident.
 type Oldest = (RequestId, Option<u32>);
 
-/// Runs until every lane has ended. It sleeps while the runtime is parked or paused, unless
-/// `also`, which it runs at every tick, returns `true`.
-pub fn monitor(mailbox: &Mailbox, also: impl Fn() -> bool) {
+/// Runs until every lane has ended. It spins only while somebody waits. Otherwise it sleeps between
+/// ticks, and for good while the runtime is parked or paused, unless `also`, which it runs at every
+/// tick, returns `true`.
+pub fn monitor(mailbox: &Mailbox, mut also: impl FnMut() -> bool) {
     let mut oldests: Vec<Option<(Oldest, Instant)>> = vec![None; mailbox.lanes.len()];
-    let (mut stalls, mut ticks) = (vec![(0, 0); mailbox.lanes.len()], 0_u32);
-    let mut looked_at = Instant::now();
+    let (mut stalls, mut wakers) = (vec![(0, 0); mailbox.lanes.len()], Vec::new());
+    let [mut last_news, mut ticked_at, mut looked_at] = [Instant::now(); 3];
     loop {
-        let ended = mailbox.ended();
+        // Read before the pass, so that the last pass wakes everybody. A waiter that comes later
+        // looks at its lane's end after it has asked to be woken.
+        let (ended, now) = (mailbox.ended(), Instant::now());
+        fence(Ordering::SeqCst);
+        let (mut woken, mut waiting) = mailbox.wake_waiters(&mut wakers);
+        for (ready, left) in mailbox.lanes.iter().map(|lane| lane.wake_ready(stamp(now))) {
+            (woken, waiting) = (woken + ready, waiting || left > 0);
+        }
+        if woken > 0 {
+            last_news = now;
+        }
+        if waiting && now - ticked_at < TICK {
+            if now - last_news >= YIELD_TIME || !offer_core() {
+                mailbox.monitor.wait(Some(NAP));
+            }
+            continue;
+        }
+
+        ticked_at = now;
         let resting = !matches!(*mailbox.activity.lock(), Health::Serving) && !mailbox.stopping();
         mailbox.collect_events();
-        mailbox.lanes.iter().for_each(|lane| lane.sweep());
-        ticks = ticks.wrapping_add(1);
-        if ticks.is_multiple_of(TICKS_PER_LOOK) || resting || ended {
+        mailbox.lanes.iter().for_each(Lane::sweep);
+        if now - looked_at >= LOOK || resting || ended {
             if resting || looked_at.elapsed() > ABSENCE {
                 oldests.fill(None);
             }
             looked_at = Instant::now();
             report(mailbox, examine(mailbox, &mut oldests));
-            if let Some((gap, leases)) =
-                new_stall(&mut stalls, mailbox.lanes.iter().map(Lane::lateness))
-            {
+            let lateness = mailbox.lanes.iter().map(Lane::lateness);
+            if let Some((gap, leases)) = new_stall(&mut stalls, lateness) {
                 tracing::warn!(
                     leases,
                     ?gap,
@@ -47,10 +68,14 @@ pub fn monitor(mailbox: &Mailbox, also: impl Fn() -> bool) {
                 );
             }
         }
-        if ended {
+        let busy = also() || !resting;
+        if ended && !waiting {
             return;
         }
-        mailbox.monitor.wait((also() || !resting).then_some(TICK));
+        if !waiting {
+            mailbox.monitor.wait(busy.then_some(TICK));
+            last_news = Instant::now();
+        }
     }
 }
 

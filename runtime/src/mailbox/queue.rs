@@ -10,7 +10,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::{Mailbox, Route};
-use crate::sync::Mutex;
+use crate::sync::{Mutex, contain};
 
 /// How long every slot must hold an uncollected reply before a wait for one is an error. A shorter
 /// time would take a consumer on another thread for a deadlock.
@@ -110,7 +110,7 @@ impl Mailbox {
         }
     }
 
-    /// Puts `waiter` in the queue, or keeps it there. With a `waker`, the poller wakes it when it
+    /// Puts `waiter` in the queue, or keeps it there. With a `waker`, the monitor wakes it when it
     /// has a slot or waiting has become useless. Without one it must soon call this again.
     pub fn queue_up(&self, route: Route, waiter: &mut Waiter, waker: Option<&Waker>) {
         // A waker's `clone` and `Drop` are the user's code, so neither runs under the lock.
@@ -126,7 +126,7 @@ impl Mailbox {
         queue.note_occupancy(&state);
         drop(state);
         if waker.is_some() {
-            self.poller.notify();
+            self.monitor.notify();
         }
     }
 
@@ -159,9 +159,9 @@ impl Mailbox {
         now.saturating_duration_since(since) >= EXHAUSTED_AFTER
     }
 
-    /// One pass of the poller over the queues. It adds the wakers of those whose turn has come to
-    /// `woken`, and tells whether anybody still waits.
-    pub(super) fn wake_waiters(&self, woken: &mut Vec<Waker>) -> bool {
+    /// Wakes those whose turn has come, with `woken` as scratch space. Returns how many they were,
+    /// and whether anybody still waits.
+    pub(super) fn wake_waiters(&self, woken: &mut Vec<Waker>) -> (usize, bool) {
         let routes = (0..self.lanes.len())
             .map(Route::Only)
             .chain([Route::Shared]);
@@ -182,6 +182,8 @@ impl Mailbox {
             let asleep = |waiting: &Waiting| matches!(waiting, Waiting::Asleep(_));
             left |= queue.state.lock().waiters.values().any(asleep);
         }
-        left
+        let count = woken.len();
+        woken.drain(..).for_each(|waker| contain(|| waker.wake()));
+        (count, left)
     }
 }

@@ -1,13 +1,17 @@
-//! Keeps this crate's own frees apart from the streams that it holds.
+//! Freeing, on a thread of its own and apart from the streams that this crate holds.
 //!
-//! A free waits for every stream, and holds up the driver calls that would let a held one go. A
-//! user can avoid freeing at such a time, but cannot know when the runtime's threads will.
+//! A free waits for every kernel and every stream, and holds up the driver calls that would let a
+//! held one go. A user can avoid freeing at such a time, but cannot know when the runtime will.
 
-use std::mem::ManuallyDrop;
+use std::sync::Arc;
 use std::sync::atomic::AtomicIsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
+use crossbeam::queue::SegQueue;
+
+use crate::error::Result;
 use crate::sync::{contain, deadline, passed, poll_until, spawn};
 
 /// Ample for the holds of a runtime that has just stopped to end.
@@ -26,33 +30,46 @@ pub fn discard(item: impl Sized) {
     contain(|| drop(item));
 }
 
-/// Has a new thread [`discard`] it, since a free can wait for any kernel in the process. Waits for
-/// at most `timeout`, so that the process does not usually exit in the middle of a free.
+/// What waits to be freed.
+pub type FreeList = Arc<SegQueue<Box<dyn Send>>>;
+
+pub fn discard_all(items: &FreeList) {
+    std::iter::from_fn(|| items.pop()).for_each(discard);
+}
+
+/// Starts a free thread, which ends once `items` is empty. After an error they are all still there.
+pub fn start_freeing(items: &FreeList) -> Result<JoinHandle<()>> {
+    let items = items.clone();
+    spawn("free", move || discard_all(&items))
+}
+
+/// Frees what has outlived its runtime's monitor. Waits for at most `timeout`, so that the process
+/// does not usually exit in the middle of a free. Only if no thread can be had does this one free.
 pub fn discard_aside(item: impl Send + 'static, timeout: Duration) {
-    // If no thread can be had, it leaks.
-    let item = ManuallyDrop::new(item);
-    if let Ok(thread) = spawn("free", move || discard(ManuallyDrop::into_inner(item)))
-        && await_cleanup(timeout, || thread.is_finished())
-    {
-        _ = thread.join();
+    let items = FreeList::default();
+    items.push(Box::new(item));
+    match start_freeing(&items) {
+        Ok(thread) => join_within(timeout, vec![thread]),
+        Err(_) => discard_all(&items),
     }
 }
 
-/// Waits for at most `timeout` until threads that free are `done`, and tells whether they are.
-/// It gives up early while a stream is held: they cannot finish then, and the stream may be waiting
-/// for the caller.
-pub fn await_cleanup(timeout: Duration, done: impl Fn() -> bool) -> bool {
+/// Joins those of `threads`, which may be freeing, that end within `timeout`. It gives up early
+/// while a stream is held: they cannot finish then, and the stream may be waiting for the caller.
+pub fn join_within(timeout: Duration, threads: Vec<JoinHandle<()>>) {
     let grace = deadline(HOLD_GRACE);
     poll_until(deadline(timeout), || {
-        done() || (passed(grace) && FREE_LOCK.0.load(Acquire) > 0)
+        threads.iter().all(JoinHandle::is_finished)
+            || (passed(grace) && FREE_LOCK.0.load(Acquire) > 0)
     });
-    done()
+    let finished = threads.into_iter().filter(JoinHandle::is_finished);
+    finished.for_each(|thread| _ = thread.join());
 }
 
 /// The number of held streams, or minus the number of frees under way.
 pub struct FreeLock(AtomicIsize);
 
-/// One side's turn, which lasts until it is dropped.
+/// Keeps the other side out until it is dropped.
 pub struct FreeGuard<'a>(&'a FreeLock, isize);
 
 impl FreeLock {

@@ -6,6 +6,8 @@ mod mapped;
 mod on_device;
 
 pub use fill::FillKernel;
-pub use free::{FREE_LOCK, FreeGuard, await_cleanup, discard, discard_aside};
+pub use free::{
+    FREE_LOCK, FreeGuard, FreeList, discard, discard_all, discard_aside, join_within, start_freeing,
+};
 pub use mapped::{Mapped, flush_write_combining};
 pub use on_device::OnDevice;

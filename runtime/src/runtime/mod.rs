@@ -18,8 +18,8 @@ use crate::driver::{DeviceInfo, RemainingSms};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lane::{End, Lane};
 use crate::lease::{Launcher, Pause, Pauses};
-use crate::mailbox::{self, Health, Mailbox, Stats};
-use crate::memory::{await_cleanup, discard};
+use crate::mailbox::{Health, Mailbox, Stats};
+use crate::memory::{discard, join_within};
 use crate::program::Program;
 use crate::settings::Settings;
 use crate::sync::{Mutex, deadline, poll_until, spawn};
@@ -108,7 +108,9 @@ impl Runtime {
             pauses,
             threads: Mutex::new(vec![launcher]),
         };
-        runtime.start_threads()?;
+        let transfers = runtime.transfers.clone();
+        let monitor = spawn("monitor", move || transfers.monitor())?;
+        runtime.threads.lock().push(monitor);
         runtime.await_first_lease(limit)?;
         tracing::info!(
             device = runtime.device().map(DeviceInfo::name),
@@ -116,25 +118,6 @@ impl Runtime {
             "the runtime is serving"
         );
         Ok(runtime)
-    }
-
-    fn start_threads(&self) -> Result<()> {
-        let mut threads = self.threads.lock();
-        let mut start = |role, body: fn(&Transfers)| {
-            let transfers = self.transfers.clone();
-            spawn(role, move || body(&transfers)).map(|thread| threads.push(thread))
-        };
-        start("poller", |transfers| mailbox::poll(&transfers.mailbox))?;
-        // The monitor makes no driver call, so it is the one that ends the two threads after it.
-        start("monitor", |transfers| {
-            mailbox::monitor(&transfers.mailbox, || transfers.expire_holds());
-            transfers.finish_all();
-        })?;
-        start("transfer", Transfers::run)?;
-        if let Some(body) = self.transfers.pools.free_queue.body() {
-            threads.push(spawn("free", body)?);
-        }
-        Ok(())
     }
 
     fn await_first_lease(&self, limit: Option<Instant>) -> Result<()> {
@@ -265,8 +248,8 @@ impl Runtime {
             Some((
                 index,
                 lane.oldest_unanswered()
-                    .map_or("a handler".to_owned(), |place| {
-                        format!("`{}`", mailbox.operation(lane, place))
+                    .map_or("a handler".to_owned(), |id| {
+                        format!("`{}`", mailbox.operation(lane, id))
                     }),
             ))
         };
@@ -298,11 +281,7 @@ impl Runtime {
     /// The launcher can be held up in the driver by other kernels. It then finishes by itself.
     fn join_threads(&self) {
         let threads = std::mem::take(&mut *self.threads.lock());
-        await_cleanup(GRACE, || threads.iter().all(JoinHandle::is_finished));
-        threads
-            .into_iter()
-            .filter(JoinHandle::is_finished)
-            .for_each(|thread| _ = thread.join());
+        join_within(GRACE, threads);
     }
 }
 

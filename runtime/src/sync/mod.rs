@@ -20,6 +20,11 @@ pub use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
 
 use crate::error::{Error, Result};
 
+/// How long one of the runtime's threads keeps its core while what it waits for gets nowhere.
+pub const YIELD_TIME: Duration = Duration::from_millis(2);
+/// Its nap after that, which then adds at most a few percent to the wait.
+pub const NAP: Duration = Duration::from_micros(50);
+
 /// Lets the thread that this one waits for make progress.
 pub fn snooze(backoff: &crossbeam::utils::Backoff) {
     backoff.snooze();
@@ -120,8 +125,8 @@ impl Process {
     }
 }
 
-/// Wakes one thread. A ring is kept until that thread waits, so none is lost, and ringing a notification
-/// whose thread is awake takes no lock.
+/// Wakes one thread. A notification is kept until that thread waits, so none is lost, and
+/// repeating one that it has not taken yet needs no lock.
 #[derive(Default)]
 pub struct Notify {
     pending: AtomicBool,
@@ -138,7 +143,7 @@ impl Notify {
         }
     }
 
-    /// Returns after a ring, or after `timeout`. It then sees all that came before the ring.
+    /// Returns after a notification, or after `timeout`. It then sees all that came before that.
     pub fn wait(&self, timeout: Option<Duration>) {
         let mut guard = self.lock.lock();
         if self.pending.swap(false, Ordering::AcqRel) {

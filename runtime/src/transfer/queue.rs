@@ -1,7 +1,7 @@
 //! Accepting chains, and ending them when the runtime ends. Nothing here calls the driver.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -11,7 +11,6 @@ use crossbeam::utils::CachePadded;
 use super::chain::ChainPlan;
 use super::external::{HoldWords, StreamHold};
 use super::status::Status;
-use super::worker::ChainJob;
 use crate::buffer::Pools;
 use crate::error::{Error, ErrorKind, Result};
 use crate::mailbox::Mailbox;
@@ -27,8 +26,10 @@ pub struct Transfers {
     pub pools: Arc<Pools>,
     pub(super) hold_words: HoldWords,
     pub(super) worker: CachePadded<Notify>,
-    /// The jobs that the transfer thread has not seen yet.
-    posted: ArrayQueue<ChainJob>,
+    /// The transfer thread exists. Until it does, the monitor must hear of each chain.
+    pub(super) started: AtomicBool,
+    /// The chains that the transfer thread has not seen yet.
+    pub(super) posted: ArrayQueue<ChainPlan>,
     finished: CachePadded<Finished>,
     /// The chains that may be holding a stream, submitted or not.
     holding: Mutex<Vec<Weak<Status>>>,
@@ -70,12 +71,14 @@ impl Accepted {
 
 impl Transfers {
     pub fn new(mailbox: &Arc<Mailbox>) -> Arc<Self> {
-        let pools = Pools::new(mailbox.id, mailbox.context.clone(), &mailbox.settings);
+        let (context, monitor) = (mailbox.context.clone(), mailbox.monitor.clone());
+        let pools = Pools::new(mailbox.id, context, &mailbox.settings, monitor);
         Arc::new(Self {
             mailbox: mailbox.clone(),
             pools: Arc::new(pools),
             hold_words: HoldWords::default(),
             worker: CachePadded::default(),
+            started: AtomicBool::new(false),
             posted: ArrayQueue::new(MOST_CHAINS),
             finished: CachePadded::default(),
             holding: Mutex::default(),
@@ -102,10 +105,13 @@ impl Transfers {
             return Err(full());
         }
         let (status, chain) = (plan.status.clone(), Arc::downgrade(&plan.status));
-        self.posted.push(ChainJob::new(plan)).map_err(|_| full())?;
+        self.posted.push(plan).map_err(|_| full())?;
         accepted.enter(chain);
         drop(accepted);
         self.worker.notify();
+        if !self.started.load(Acquire) {
+            self.mailbox.monitor.notify();
+        }
         Ok(status)
     }
 
@@ -120,14 +126,7 @@ impl Transfers {
         Ok(())
     }
 
-    /// Moves the new jobs to `jobs`, and tells whether there may have been any.
-    pub(super) fn collect(&self, jobs: &mut Vec<ChainJob>) -> bool {
-        let before = jobs.len();
-        jobs.extend(std::iter::from_fn(|| self.posted.pop()));
-        jobs.len() > before
-    }
-
-    /// The transfer thread has finished with a job.
+    /// Gives an accepted chain its outcome, and its place to another.
     pub(super) fn finish(&self, status: &Status, result: Result<Vec<u8>>) {
         self.finished.leaving.fetch_add(1, Release);
         status.finish(result);
@@ -157,7 +156,7 @@ impl Transfers {
 
     /// The monitor's part: lets go of streams that were held too long. Returns whether any are
     /// still held.
-    pub fn expire_holds(&self) -> bool {
+    pub(super) fn expire_holds(&self) -> bool {
         let holding = std::mem::take(&mut *self.holding.lock());
         let holds =
             |status: &Weak<Status>| status.upgrade().is_some_and(|status| status.expire_holds());
@@ -167,10 +166,9 @@ impl Transfers {
         !holding.is_empty()
     }
 
-    /// Called once every lane has ended. The transfer thread normally ends its chains itself; this ends
-    /// those that it cannot, because the driver or a transfer has not returned.
-    pub fn finish_all(&self) {
-        self.close();
+    /// Called after `close`, once every lane has ended. The transfer thread normally ends its chains
+    /// itself; this ends those that it cannot, because the driver or a transfer has not returned.
+    pub(super) fn finish_all(&self) {
         poll_until(deadline(GRACE), || self.drained());
         let holding = std::mem::take(&mut *self.holding.lock());
         let chains = std::mem::take(&mut self.accepted.lock().chains);
@@ -178,6 +176,5 @@ impl Transfers {
             status.finish(Err(self.mailbox.closed_error()));
             contain(|| drop(status));
         }
-        self.pools.free_queue.dismiss();
     }
 }

@@ -7,7 +7,9 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
 use std::task::Poll;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
@@ -21,17 +23,15 @@ use crate::buffer::BufferArgs;
 use crate::client::{Channel, Pending};
 use crate::driver::{CudaEvent, Stream, is_fault};
 use crate::error::{Error, ErrorKind, Result};
-use crate::mailbox::Waiter;
+use crate::mailbox::{Waiter, monitor};
 use crate::memory::FillKernel;
-use crate::sync::{contain, offer_core};
+use crate::sync::{NAP, YIELD_TIME, contain, offer_core, spawn};
 
 /// Enough for a copy each way, a fill and one more. Streams share a few hardware queues.
 const STREAMS: usize = 4;
 const _: () = assert!(STREAMS <= FillKernel::COMPLETIONS);
-/// How long it keeps its core while its chains get nowhere, and after the last has ended.
-const YIELD_TIME: Duration = Duration::from_millis(2);
+/// How long it keeps its core after the last chain has ended.
 const LINGER: Duration = Duration::from_micros(200);
-const NAP: Duration = Duration::from_micros(50);
 /// How long after any news it does not even offer its core, which takes half a microsecond.
 const SPIN_TIME: Duration = Duration::from_micros(20);
 
@@ -70,7 +70,7 @@ enum InFlight {
     },
 }
 
-pub struct ChainJob {
+struct ChainJob {
     status: Arc<Status>,
     /// Those that have not begun, with the next one last.
     steps: Steps,
@@ -81,14 +81,14 @@ pub struct ChainJob {
 }
 
 impl ChainJob {
-    pub fn new(ChainPlan { status, mut steps }: ChainPlan) -> Self {
+    fn new(ChainPlan { status, mut steps }: ChainPlan, turn: u64) -> Self {
         steps.reverse();
         Self {
             status,
             steps,
             in_flight: None,
             reply: Vec::new(),
-            turn: 0,
+            turn,
         }
     }
 
@@ -110,9 +110,44 @@ struct TransferWorker<'a> {
 }
 
 impl Transfers {
-    /// The transfer thread's body. It sleeps, and makes no driver call, until there is a chain.
-    pub fn run(&self) {
-        let (mut jobs, mut entered, mut last_news) = (Vec::new(), None, None::<Instant>);
+    /// The monitor thread's body. That thread starts the transfer and free threads, since they
+    /// would inherit the CPU affinity of a pinned caller, and it ends after them.
+    pub fn monitor(self: Arc<Self>) {
+        let (mut worker, mut free) = (None, None);
+        monitor(&self.mailbox, || {
+            self.start_worker(&mut worker);
+            self.expire_holds() | self.pools.free_queue.tend(&mut free)
+        });
+        self.close();
+        self.start_worker(&mut worker);
+        self.finish_all();
+        self.pools.free_queue.close();
+        (worker.into_iter().chain(free)).for_each(|thread| _ = thread.join());
+    }
+
+    /// Starts the transfer `thread` for the first chain. If it cannot, the waiting chains fail.
+    fn start_worker(self: &Arc<Self>, thread: &mut Option<JoinHandle<()>>) {
+        if thread.is_some() || self.posted.is_empty() {
+            return;
+        }
+        let transfers = self.clone();
+        match spawn("transfer", move || transfers.run()) {
+            Ok(started) => *thread = Some(started),
+            Err(error) => {
+                while let Some(ChainPlan { status, mut steps }) = self.posted.pop() {
+                    // Only the driver can destroy an event.
+                    steps.retain(|step| matches!(step, Step::Await(_)));
+                    self.finish(&status, Err(error.clone()));
+                    contain(|| drop(status));
+                    self.pools.free_queue.dispose(steps);
+                }
+            }
+        }
+    }
+
+    fn run(&self) {
+        self.started.store(true, Release);
+        let (mut jobs, mut entered, mut last_news) = (Vec::new(), None, Instant::now());
         let mut worker = TransferWorker {
             transfers: self,
             entered: Ok(()),
@@ -123,8 +158,9 @@ impl Transfers {
         };
         loop {
             let known = jobs.len();
-            worker.news = self.collect(&mut jobs);
-            (jobs[known..].iter_mut()).for_each(|job: &mut ChainJob| job.turn = worker.turns);
+            let posted = std::iter::from_fn(|| self.posted.pop());
+            jobs.extend(posted.map(|plan| ChainJob::new(plan, worker.turns)));
+            worker.news = jobs.len() > known;
             if let Some(context) = self
                 .mailbox
                 .context
@@ -140,10 +176,10 @@ impl Transfers {
             }
             if worker.news {
                 jobs.sort_by_key(|job| job.turn);
-                last_news = Some(Instant::now());
+                last_news = Instant::now();
                 continue;
             }
-            let quiet = last_news.map_or(Duration::MAX, |at| at.elapsed());
+            let quiet = last_news.elapsed();
             match jobs.is_empty() {
                 // The CPU backend's lanes need a core to answer at all.
                 _ if quiet < SPIN_TIME && entered.is_some() => std::hint::spin_loop(),

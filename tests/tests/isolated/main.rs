@@ -9,6 +9,7 @@ mod neighbours;
 mod process;
 mod stack;
 mod stalls;
+mod threads;
 #[path = "../../programs/wild.rs"]
 mod wild;
 

@@ -2,7 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use futures_lite::future::block_on;
@@ -142,14 +142,21 @@ fn comes_to_rest(prefix: &str) {
 }
 
 #[test]
-fn the_poller_sleeps_when_nobody_waits_and_every_thread_when_parked() {
+fn the_monitor_only_ticks_when_nobody_waits_and_every_thread_sleeps_when_parked() {
     let _deadline = deadline();
     if !in_child() {
         return Rerun::this_test().passes();
     }
     let runtime = start(builder().park_after(Some(Duration::from_millis(300))));
     block_on(runtime.client::<Spin>().unwrap().call_async(&5000)).unwrap();
-    comes_to_rest("warpmail-poller");
+    eventually("the monitor wakes about once a millisecond", || {
+        let (start, before) = (Instant::now(), switches_if_asleep("warpmail-monito"));
+        thread::sleep(Duration::from_millis(20));
+        let switches = before.zip(switches_if_asleep("warpmail-monito"));
+        switches.is_some_and(|(before, after)| {
+            u128::from(after - before) <= 2 * start.elapsed().as_millis()
+        })
+    });
     eventually("it parks", || runtime.health() == Health::Parked);
     comes_to_rest("warpmail-");
 }

@@ -9,7 +9,7 @@ use warpmail_device::__private::HostBlock;
 use warpmail_device::wire::Launch;
 
 use super::{
-    Engine, Loaded, Regions, device_bytes, initialiser_panicked, place_device_memory, plan,
+    Device, Engine, Loaded, Regions, device_bytes, initialiser_panicked, place_device_memory, plan,
 };
 use crate::error::Result;
 use crate::memory::Mapped;
@@ -68,9 +68,7 @@ pub fn load(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, 
             launch,
             manifest,
             stack_bytes: None,
-            context: None,
-            fill_kernel: None,
-            remaining_sms: None,
+            device: Device::Cpu,
         },
     ))
 }

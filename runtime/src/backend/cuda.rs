@@ -13,14 +13,15 @@ use super::fit::{
     reserve_stack,
 };
 use super::{
-    Engine, Loaded, Regions, SmShare, device_bytes, initialiser_panicked, place_device_memory, plan,
+    Device, Engine, Gpu, Loaded, Regions, SmShare, device_bytes, initialiser_panicked,
+    place_device_memory, plan,
 };
 use crate::driver::{
-    Context, DeviceInfo, Extent, Kernel, LoadedModule, Part, Shape, Side, Stream, split,
+    Context, DeviceInfo, Extent, Kernel, LoadedModule, Part, RemainingSms, Shape, Side, Stream,
+    split,
 };
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::FillKernel;
-use crate::memory::{Mapped, OnDevice};
+use crate::memory::{FillKernel, Mapped, OnDevice};
 use crate::program::{LIMITS, Manifest, Program, Stack, Target, frames};
 use crate::settings::Settings;
 use crate::sync::{deadline, poll_until};
@@ -93,7 +94,15 @@ pub fn load(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, 
         busy: false,
     };
     let mut memory = None;
-    let started = start(settings, program, stack, &mut kernels, &mut memory, limit);
+    let started = start(
+        settings,
+        program,
+        stack,
+        &remaining_sms,
+        &mut kernels,
+        &mut memory,
+        limit,
+    );
     match (started, memory) {
         (Ok((serve, shape, loaded)), Some(memory)) => Ok((
             Box::new(GpuEngine {
@@ -107,10 +116,7 @@ pub fn load(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, 
                 _memory: memory,
                 kernels,
             }),
-            Loaded {
-                remaining_sms,
-                ..loaded
-            },
+            loaded,
         )),
         (started, memory) => {
             // One more look, since the error may have been the look itself.
@@ -126,6 +132,7 @@ fn start(
     settings: &Settings,
     program: &Program,
     stack: Option<Stack>,
+    remaining_sms: &Option<RemainingSms>,
     kernels: &mut Kernels,
     memory: &mut Option<OnDevice>,
     limit: Option<Instant>,
@@ -176,19 +183,19 @@ fn start(
         shared_bytes: (serve_bytes + own_bytes) as u32,
         early: false,
     };
-    Ok((
-        serve,
-        shape,
-        Loaded {
-            regions,
-            launch,
-            manifest,
-            stack_bytes: kernels.guarded_stack,
-            context: Some(context),
-            fill_kernel: Some(Arc::new(fill_kernel)),
-            remaining_sms: None,
-        },
-    ))
+    let gpu = Gpu {
+        fill_kernel,
+        remaining_sms: remaining_sms.clone(),
+        context,
+    };
+    let loaded = Loaded {
+        regions,
+        launch,
+        manifest,
+        stack_bytes: kernels.guarded_stack,
+        device: Device::Gpu(Arc::new(gpu)),
+    };
+    Ok((serve, shape, loaded))
 }
 
 fn argument<T>(value: &mut T) -> *mut c_void {

@@ -13,8 +13,7 @@ use warpmail_device::wire::{BATCH_BYTES, COPIES, Cell, ControlPage, Geometry, La
 
 use crate::driver::{Context, RemainingSms};
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::FillKernel;
-use crate::memory::Mapped;
+use crate::memory::{FillKernel, Mapped, discard};
 use crate::program::{Manifest, Program, Width};
 use crate::settings::{Backend, RequestMemory, Residency, Settings, Wire};
 
@@ -45,17 +44,45 @@ pub struct Regions {
     pub pages: Mapped,
 }
 
-/// A loaded program with its memory, before its first lease.
+/// A loaded program with its memory.
 pub struct Loaded {
     pub regions: Regions,
+    /// The first lease.
     pub launch: Launch,
     pub manifest: Manifest,
     /// Each thread's stack, if the program has guards.
     pub stack_bytes: Option<usize>,
-    /// `None` on the CPU backend.
-    pub context: Option<Arc<Context>>,
-    pub fill_kernel: Option<Arc<FillKernel>>,
+    pub device: Device,
+}
+
+/// What runs a program's leases.
+pub enum Device {
+    Cpu,
+    Gpu(Arc<Gpu>),
+}
+
+/// What a runtime keeps of its GPU. Dropping it waits for every kernel in the context.
+pub struct Gpu {
+    pub fill_kernel: FillKernel,
     pub remaining_sms: Option<RemainingSms>,
+    pub context: Arc<Context>,
+}
+
+impl Device {
+    pub fn gpu(&self) -> Option<&Arc<Gpu>> {
+        match self {
+            Self::Cpu => None,
+            Self::Gpu(gpu) => Some(gpu),
+        }
+    }
+
+    /// Drops an idle engine of this device's.
+    pub fn discard(&self, engine: Box<dyn Engine>) {
+        match self {
+            Self::Cpu => drop(engine),
+            Self::Gpu(_) => discard(engine),
+        }
+    }
 }
 
 /// Loads `program`. This may wait for the driver, so only the launcher calls it.

@@ -41,7 +41,7 @@ pub struct Channel {
 impl Channel {
     /// Checks `O` against the running program.
     pub fn open<O: Operation>(mailbox: &Arc<Mailbox>) -> Result<Self> {
-        let (op, signature) = mailbox.manifest.lookup::<O>()?;
+        let (op, signature) = mailbox.loaded.manifest.lookup::<O>()?;
         let (name, settings) = (O::NAME, &mailbox.settings);
         let (largest, limit) = (
             O::Input::FIXED.max(O::Output::FIXED).unwrap_or(0),

@@ -51,7 +51,7 @@ pub struct Events<T> {
 
 impl<T: Message> Events<T> {
     pub(crate) fn open(mailbox: &Arc<Mailbox>) -> Result<Self> {
-        mailbox.manifest.check_type::<T>("event")?;
+        mailbox.loaded.manifest.check_type::<T>("event")?;
         Ok(Self {
             mailbox: mailbox.clone(),
             event: PhantomData,

@@ -19,7 +19,7 @@ pub struct Params<T> {
 
 impl<T: Message> Params<T> {
     pub(crate) fn open(mailbox: &Arc<Mailbox>) -> Result<Self> {
-        mailbox.manifest.check_type::<T>("params")?;
+        mailbox.loaded.manifest.check_type::<T>("params")?;
         Ok(Self {
             mailbox: mailbox.clone(),
             value: PhantomData,

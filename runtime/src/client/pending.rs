@@ -108,7 +108,7 @@ impl Pending {
                 ErrorKind::Panicked,
                 format!(
                     "`{name}` ran out of its {} bytes of stack: raise `stack_bytes`, or recurse less",
-                    mailbox.stack_bytes.unwrap_or(0)
+                    mailbox.loaded.stack_bytes.unwrap_or(0)
                 ),
             ),
             // On the CPU backend, after the application has replaced the panic hook.
@@ -129,7 +129,7 @@ impl Pending {
             ),
             status::SCRATCH_EXHAUSTED => too_much(
                 "scratch",
-                mailbox.manifest.scratch,
+                mailbox.loaded.manifest.scratch,
                 "raise the program's `scratch`",
             ),
             status::EXCHANGE_TOO_LARGE => too_much(
@@ -240,7 +240,7 @@ impl Pending {
     pub fn watch(self, channel: &Channel, waker: Option<&Waker>) -> bool {
         let lane = self.lane(channel);
         lane.watch(self.id, waker);
-        channel.mailbox.monitor.notify();
+        channel.mailbox.monitor.wake.notify();
         fence(Ordering::SeqCst);
         lane.end().is_none()
     }

@@ -14,7 +14,6 @@ use crate::driver::is_fault;
 use crate::error::{Error, Result};
 use crate::lane::{End, Lane};
 use crate::mailbox::{Health, Mailbox};
-use crate::memory::discard;
 use crate::settings::Residency;
 use crate::sync::{deadline, poll_until};
 
@@ -42,12 +41,8 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    pub fn new(
-        engine: Box<dyn Engine>,
-        mailbox: Arc<Mailbox>,
-        pauses: Arc<Pauses>,
-        mut launch: Launch,
-    ) -> Self {
+    pub fn new(engine: Box<dyn Engine>, mailbox: Arc<Mailbox>, pauses: Arc<Pauses>) -> Self {
+        let mut launch = mailbox.loaded.launch;
         launch.lease = launch.lease.wrapping_sub(1);
         let quiet = (0, Instant::now(), Instant::now());
         Self {
@@ -66,7 +61,7 @@ impl Launcher {
     pub fn run(mut self) {
         let mut result = Ok(());
         while result.is_ok() && !self.mailbox.stopping() {
-            result = self.step().map(|nap| self.mailbox.launcher.wait(nap));
+            result = self.step().map(|nap| self.mailbox.launcher.wake.wait(nap));
         }
         let left = self.await_exit(result.err());
         self.engine
@@ -76,12 +71,10 @@ impl Launcher {
         self.pauses.announce_off_gpu();
         if left {
             tracing::info!(
-                leases = self.mailbox.leases.load(Relaxed),
+                leases = self.mailbox.launcher.leases.load(Relaxed),
                 "the kernel has left for good"
             );
-            if self.mailbox.context.is_some() {
-                discard(self.engine);
-            }
+            self.mailbox.loaded.device.discard(self.engine);
         } else {
             // The kernel may still be using the rings, the module and the buffers in the slots.
             mem::forget(self);
@@ -155,7 +148,7 @@ impl Launcher {
         if due {
             self.launch.lease = self.launch.lease.wrapping_add(1);
             self.engine.launch(&self.launch)?;
-            self.mailbox.leases.fetch_add(1, Relaxed);
+            self.mailbox.launcher.leases.fetch_add(1, Relaxed);
         }
         self.announce(Health::Serving);
         // The GPU can be empty by now: a foreign call may have held up any driver call, and under
@@ -169,8 +162,12 @@ impl Launcher {
     }
 
     fn announce(&self, activity: Health) {
-        if mem::replace(&mut *self.mailbox.activity.lock(), activity.clone()) != activity {
-            self.mailbox.monitor.notify();
+        if mem::replace(
+            &mut *self.mailbox.launcher.activity.lock(),
+            activity.clone(),
+        ) != activity
+        {
+            self.mailbox.monitor.wake.notify();
             tracing::debug!(?activity, "the runtime changed state");
         }
     }

@@ -74,7 +74,7 @@ impl Pause {
             mailbox: mailbox.clone(),
             pauses: pauses.clone(),
         };
-        mailbox.launcher.notify();
+        mailbox.launcher.wake.notify();
         let off_gpu = pauses.await_off_gpu(mailbox, deadline(timeout));
         if mailbox.stopping() {
             Err(mailbox.closed_error())
@@ -95,7 +95,7 @@ impl Drop for Pause {
     fn drop(&mut self) {
         if !self.mailbox.process.forked() {
             self.pauses.state.lock().count -= 1;
-            self.mailbox.launcher.notify();
+            self.mailbox.launcher.wake.notify();
         }
     }
 }

@@ -14,7 +14,7 @@ const QUEUED: usize = 4096;
 
 pub type EventBytes = [u32; EVENT_BYTES / 4];
 
-pub struct Queue {
+pub struct EventQueue {
     /// Held by whoever is collecting, and emptied when no more events can come.
     sender: Mutex<Option<Sender<EventBytes>>>,
     pub receiver: Receiver<EventBytes>,
@@ -22,7 +22,7 @@ pub struct Queue {
     pub(super) dropped: AtomicU64,
 }
 
-impl Default for Queue {
+impl Default for EventQueue {
     fn default() -> Self {
         let (sender, receiver) = bounded(QUEUED);
         Self {

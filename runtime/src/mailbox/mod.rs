@@ -12,20 +12,20 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use crossbeam::utils::CachePadded;
 pub use events::EventBytes;
+use events::EventQueue;
 pub use monitor::monitor;
+use queue::WaitQueue;
 pub use queue::Waiter;
 pub use route::{Refusal, Route};
 pub use stats::{Health, LaneStats, Stats};
 use warpmail_device::wire::{ControlPage, LeaseStatus, Ring};
 
-use crate::backend::{Loaded, Regions};
-use crate::driver::{Context, RemainingSms};
+use crate::backend::{Device, Loaded};
 use crate::error::{Error, ErrorKind};
 use crate::lane::{End, Lane, LaneParts, ParamStore, RequestId};
-use crate::memory::FillKernel;
 use crate::memory::discard_aside;
-use crate::program::Manifest;
 use crate::settings::{RequestMemory, Settings};
 use crate::sync::{Mutex, Notify, Process};
 
@@ -43,43 +43,45 @@ pub struct Mailbox {
     /// Tells this runtime's buffers from those of any other in the process.
     pub id: u64,
     pub settings: Settings,
-    pub manifest: Manifest,
-    /// Each GPU thread's stack, if the program has guards.
-    pub stack_bytes: Option<usize>,
-    /// `None` on the CPU backend.
-    pub context: Option<Arc<Context>>,
-    pub fill_kernel: Option<Arc<FillKernel>>,
-    pub remaining_sms: Option<RemainingSms>,
+    pub loaded: ManuallyDrop<Loaded>,
     pub params: Arc<ParamStore>,
-    pub events: events::Queue,
-    pub launcher: Arc<Notify>,
-    pub monitor: Arc<Notify>,
+    pub events: EventQueue,
     /// Who waits for a slot: on each lane alone, and last on any shared lane.
-    queues: Box<[queue::WaitQueue]>,
-    /// What the launcher is doing, as [`Health`] reports it.
+    queues: Box<[WaitQueue]>,
+    pub launcher: CachePadded<LauncherState>,
+    pub monitor: MonitorState,
+    ending: Ending,
+}
+
+/// How to wake the launcher, and what it reports.
+pub struct LauncherState {
+    pub wake: Arc<Notify>,
+    /// What it is doing, as [`Health`] reports it.
     pub activity: Mutex<Health>,
-    /// What the monitor has found wrong.
-    trouble: Mutex<Option<Health>>,
-    /// The error that ended the runtime, if one did.
-    failure: OnceLock<Error>,
     /// The leases launched.
     pub leases: AtomicU64,
+}
+
+/// The same for the monitor.
+#[derive(Default)]
+pub struct MonitorState {
+    pub wake: Arc<Notify>,
+    /// What it has found wrong.
+    trouble: Mutex<Option<Health>>,
+}
+
+/// Set once, by whoever ends the runtime.
+#[derive(Default)]
+struct Ending {
     /// The lanes have been told to stop.
     stopping: AtomicBool,
-    regions: ManuallyDrop<Regions>,
+    /// The error that ended the runtime, if one did.
+    failure: OnceLock<Error>,
 }
 
 impl Mailbox {
     pub fn new(settings: Settings, loaded: Loaded) -> Self {
-        let Loaded {
-            regions,
-            launch,
-            manifest,
-            stack_bytes,
-            context,
-            fill_kernel,
-            remaining_sms,
-        } = loaded;
+        let (regions, launch) = (&loaded.regions, loaded.launch);
         let (launcher, params) = (Arc::<Notify>::default(), Arc::<ParamStore>::default());
         // SAFETY: the regions are new, have that many lanes, and are freed after the last use.
         let lane = |index: usize| unsafe {
@@ -105,52 +107,47 @@ impl Mailbox {
         let lanes: Box<[Lane]> = (0..launch.lanes as usize).map(lane).collect();
         Self {
             queues: (0..=lanes.len()).map(|_| Default::default()).collect(),
-            events: events::Queue::default(),
+            events: EventQueue::default(),
             lanes,
             process: Process::current(),
             id: RUNTIMES.fetch_add(1, Relaxed),
             settings,
-            manifest,
-            stack_bytes,
-            context,
-            fill_kernel,
-            remaining_sms,
+            loaded: ManuallyDrop::new(loaded),
             params,
-            launcher,
-            monitor: Arc::default(),
-            activity: Mutex::new(Health::Serving),
-            trouble: Mutex::new(None),
-            failure: OnceLock::new(),
-            leases: AtomicU64::new(0),
-            stopping: AtomicBool::new(false),
-            regions: ManuallyDrop::new(regions),
+            launcher: CachePadded::new(LauncherState {
+                wake: launcher,
+                activity: Mutex::new(Health::Serving),
+                leases: AtomicU64::new(0),
+            }),
+            monitor: MonitorState::default(),
+            ending: Ending::default(),
         }
     }
 
     /// Refuses new requests.
     pub fn close(&self) {
         self.lanes.iter().for_each(Lane::close);
-        self.monitor.notify();
+        self.monitor.wake.notify();
     }
 
     /// Refuses new requests, and lets no queued one start.
     pub fn stop(&self) {
         self.lanes.iter().for_each(Lane::close);
         self.lanes.iter().for_each(Lane::stop);
-        self.stopping.store(true, Release);
-        self.launcher.notify();
-        self.monitor.notify();
+        self.ending.stopping.store(true, Release);
+        self.launcher.wake.notify();
+        self.monitor.wake.notify();
     }
 
     pub fn stopping(&self) -> bool {
-        self.stopping.load(Acquire)
+        self.ending.stopping.load(Acquire)
     }
 
     /// Whether a request on `lane` has to wait for the launcher to wake up and launch.
     pub fn waking(&self, lane: &Lane) -> bool {
         !self.process.forked()
             && !lane.lease_status().resident
-            && *self.activity.lock() == Health::Parked
+            && *self.launcher.activity.lock() == Health::Parked
     }
 
     /// Whether a lease after `lease` has reached every lane.
@@ -174,18 +171,18 @@ impl Mailbox {
             .iter()
             .filter(|lane| lane.end().is_none())
             .for_each(|lane| lane.end_with(end));
-        self.monitor.notify();
+        self.monitor.wake.notify();
     }
 
     /// Stops the runtime because of `error`, which every caller then gets.
     pub fn fail(&self, error: Error) {
         tracing::error!(%error, "the runtime has failed");
-        _ = self.failure.set(error);
+        _ = self.ending.failure.set(error);
         self.stop();
     }
 
     pub fn failure(&self) -> Option<&Error> {
-        self.failure.get()
+        self.ending.failure.get()
     }
 
     /// Why a new request is refused, once the lanes are closed.
@@ -214,10 +211,8 @@ impl Mailbox {
 
     /// The name of the operation that `id` on `lane` asks for.
     pub fn operation(&self, lane: &Lane, id: RequestId) -> &str {
-        self.manifest
-            .operations
-            .get(lane.sent(id).1)
-            .map_or("?", |operation| &operation.name)
+        let operation = self.loaded.manifest.operations.get(lane.sent(id).1);
+        operation.map_or("?", |operation| &operation.name)
     }
 }
 
@@ -228,10 +223,10 @@ impl Drop for Mailbox {
             return;
         }
         // SAFETY: this is the field's last use, and dropping a lane touches no ring.
-        let regions = unsafe { ManuallyDrop::take(&mut self.regions) };
-        if let Some(context) = self.context.take() {
-            let rest = (self.fill_kernel.take(), self.remaining_sms.take());
-            discard_aside((regions, rest, context), FREE_TIMEOUT);
+        let loaded = unsafe { ManuallyDrop::take(&mut self.loaded) };
+        match loaded.device {
+            Device::Cpu => drop(loaded),
+            Device::Gpu(_) => discard_aside(loaded, FREE_TIMEOUT),
         }
     }
 }

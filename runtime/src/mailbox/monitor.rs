@@ -5,6 +5,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Health, Mailbox};
+use crate::backend::Device;
 use crate::lane::{Lane, RequestId};
 use crate::sync::{NAP, Ordering, YIELD_TIME, fence, offer_core, stamp};
 
@@ -44,13 +45,14 @@ pub fn monitor(mailbox: &Mailbox, mut also: impl FnMut() -> bool) {
         }
         if waiting && now - ticked_at < TICK {
             if now - last_news >= YIELD_TIME || !offer_core() {
-                mailbox.monitor.wait(Some(NAP));
+                mailbox.monitor.wake.wait(Some(NAP));
             }
             continue;
         }
 
         ticked_at = now;
-        let resting = !matches!(*mailbox.activity.lock(), Health::Serving) && !mailbox.stopping();
+        let resting =
+            !matches!(*mailbox.launcher.activity.lock(), Health::Serving) && !mailbox.stopping();
         mailbox.collect_events();
         mailbox.lanes.iter().for_each(Lane::sweep);
         if now - looked_at >= LOOK || resting || ended {
@@ -73,7 +75,7 @@ pub fn monitor(mailbox: &Mailbox, mut also: impl FnMut() -> bool) {
             return;
         }
         if !waiting {
-            mailbox.monitor.wait(busy.then_some(TICK));
+            mailbox.monitor.wake.wait(busy.then_some(TICK));
             last_news = Instant::now();
         }
     }
@@ -93,7 +95,7 @@ fn examine(mailbox: &Mailbox, oldests: &mut [Option<(Oldest, Instant)>]) -> Opti
                 .unwrap_or((oldest, now))
         });
         let mut timeout = mailbox.settings.stuck_after;
-        if index == mailbox.settings.lanes && mailbox.context.is_some() {
+        if index == mailbox.settings.lanes && matches!(mailbox.loaded.device, Device::Gpu(_)) {
             timeout = timeout.max(GRID_START);
         }
         match *seen {
@@ -134,7 +136,7 @@ fn new_stall(
 }
 
 fn report(mailbox: &Mailbox, trouble: Option<Health>) {
-    if std::mem::replace(&mut *mailbox.trouble.lock(), trouble.clone()) == trouble {
+    if std::mem::replace(&mut *mailbox.monitor.trouble.lock(), trouble.clone()) == trouble {
         return;
     }
     match trouble {

@@ -126,7 +126,7 @@ impl Mailbox {
         queue.note_occupancy(&state);
         drop(state);
         if waker.is_some() {
-            self.monitor.notify();
+            self.monitor.wake.notify();
         }
     }
 

@@ -149,7 +149,7 @@ impl Mailbox {
             .sum();
         Stats {
             lanes: self.lanes.iter().map(LaneStats::of).collect(),
-            leases: self.leases.load(Relaxed),
+            leases: self.launcher.leases.load(Relaxed),
             late_leases,
             stalled: Duration::from_nanos(nanos),
             events_dropped: dropped + self.events.dropped.load(Relaxed),
@@ -164,7 +164,7 @@ impl Mailbox {
         if self.failure().is_some() {
             return Health::Failed;
         }
-        let trouble = self.trouble.lock().clone();
+        let trouble = self.monitor.trouble.lock().clone();
         match trouble {
             Some(stuck @ Health::Stuck { .. })
                 if !self.lanes.iter().all(|lane| !lane.lease_status().resident) =>
@@ -173,7 +173,7 @@ impl Mailbox {
             }
             _ if self.lanes[0].closed() => Health::Stopped,
             Some(Health::Stalled) => Health::Stalled,
-            _ => self.activity.lock().clone(),
+            _ => self.launcher.activity.lock().clone(),
         }
     }
 }

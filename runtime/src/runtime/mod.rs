@@ -19,7 +19,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::lane::{End, Lane};
 use crate::lease::{Launcher, Pause, Pauses};
 use crate::mailbox::{Health, Mailbox, Stats};
-use crate::memory::{discard, join_within};
+use crate::memory::join_within;
 use crate::program::Program;
 use crate::settings::Settings;
 use crate::sync::{Mutex, deadline, poll_until, spawn};
@@ -77,12 +77,11 @@ impl Runtime {
         let launcher = spawn("launcher", move || {
             match backend::load(&launcher_settings, &program) {
                 Ok((engine, parts)) => {
-                    let launch = parts.launch;
                     let mailbox = Arc::new(Mailbox::new(launcher_settings, parts));
                     if loaded.send(Ok(mailbox.clone())).is_ok() {
-                        Launcher::new(engine, mailbox, launcher_pauses, launch).run();
-                    } else if mailbox.context.is_some() {
-                        discard(engine);
+                        Launcher::new(engine, mailbox, launcher_pauses).run();
+                    } else {
+                        mailbox.loaded.device.discard(engine);
                     }
                 }
                 Err(error) => _ = loaded.send(Err(error)),
@@ -162,13 +161,13 @@ impl Runtime {
 
     /// The GPU, or `None` on the CPU backend.
     pub fn device(&self) -> Option<&DeviceInfo> {
-        self.mailbox.context.as_ref().map(|context| &context.info)
+        Some(&self.mailbox.loaded.device.gpu()?.context.info)
     }
 
     /// Where the application should run its other kernels. `None` without
     /// [`reserve_sms`](crate::Builder::reserve_sms), and on the CPU backend.
     pub fn remaining_sms(&self) -> Option<&RemainingSms> {
-        self.mailbox.remaining_sms.as_ref()
+        self.mailbox.loaded.device.gpu()?.remaining_sms.as_ref()
     }
 
     /// A snapshot of the counters. It waits for neither callers nor the device.

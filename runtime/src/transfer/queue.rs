@@ -71,7 +71,8 @@ impl Accepted {
 
 impl Transfers {
     pub fn new(mailbox: &Arc<Mailbox>) -> Arc<Self> {
-        let (context, monitor) = (mailbox.context.clone(), mailbox.monitor.clone());
+        let context = mailbox.loaded.device.gpu().map(|gpu| gpu.context.clone());
+        let monitor = mailbox.monitor.wake.clone();
         let pools = Pools::new(mailbox.id, context, &mailbox.settings, monitor);
         Arc::new(Self {
             mailbox: mailbox.clone(),
@@ -110,7 +111,7 @@ impl Transfers {
         drop(accepted);
         self.worker.notify();
         if !self.started.load(Acquire) {
-            self.mailbox.monitor.notify();
+            self.mailbox.monitor.wake.notify();
         }
         Ok(status)
     }
@@ -119,7 +120,7 @@ impl Transfers {
     pub(super) fn add_hold(&self, status: &Arc<Status>, hold: StreamHold) -> Result<()> {
         status.add_hold(hold);
         self.holding.lock().push(Arc::downgrade(status));
-        self.mailbox.monitor.notify();
+        self.mailbox.monitor.wake.notify();
         if self.mailbox.stopping() {
             return Err(self.mailbox.closed_error());
         }

@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::moves::Move;
+use crate::backend::Gpu;
 use crate::driver::Stream;
 use crate::error::Result;
-use crate::memory::FillKernel;
 
 /// How long a completion word is awaited alone. After that the stream is asked too, which shows a fault.
 const COMPLETION_WAIT: Duration = Duration::from_micros(100);
 
 pub struct TransferStream {
     stream: Stream,
-    fill_kernel: Arc<FillKernel>,
+    gpu: Arc<Gpu>,
     /// Which of the fill kernel's completion words is this stream's.
     index: usize,
     /// How often it has been asked for, which is the value that it gets.
@@ -23,14 +23,14 @@ pub struct TransferStream {
 }
 
 impl TransferStream {
-    pub fn new(stream: Stream, fill_kernel: Arc<FillKernel>, index: usize) -> Self {
-        Self {
-            stream,
-            fill_kernel,
+    pub fn new(gpu: &Arc<Gpu>, index: usize) -> Result<Self> {
+        Ok(Self {
+            stream: Stream::for_transfers(&gpu.context)?,
+            gpu: gpu.clone(),
             index,
             count: 0,
             asked: None,
-        }
+        })
     }
 
     /// Queues `moves`. After an error, the earlier ones may still be under way.
@@ -39,15 +39,15 @@ impl TransferStream {
     /// The buffers are alive, and are left alone until [`TransferStream::ended`] is true or reports a fault.
     pub unsafe fn queue(&mut self, moves: &[Move]) -> Result<()> {
         self.asked = None;
+        let fills = &self.gpu.fill_kernel;
         for piece in moves {
             // SAFETY: the caller's promise.
-            unsafe { piece.queue(&self.stream, &self.fill_kernel) }?;
+            unsafe { piece.queue(&self.stream, fills) }?;
         }
         // Edge E10. A completion word does not show that the host can see other writes to its memory.
         if moves.iter().all(Move::is_device_fill) {
             self.count = self.count.wrapping_add(1);
-            self.fill_kernel
-                .ask_completion(&self.stream, self.index, self.count)?;
+            fills.ask_completion(&self.stream, self.index, self.count)?;
             self.asked = Some(Instant::now());
         }
         Ok(())
@@ -56,7 +56,7 @@ impl TransferStream {
     /// Whether the device has finished with the latest moves.
     pub fn ended(&self) -> Result<bool> {
         match self.asked {
-            Some(_) if self.fill_kernel.completion(self.index) == self.count => Ok(true),
+            Some(_) if self.gpu.fill_kernel.completion(self.index) == self.count => Ok(true),
             Some(asked) if asked.elapsed() < COMPLETION_WAIT => Ok(false),
             _ => self.stream.idle(),
         }

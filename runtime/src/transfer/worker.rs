@@ -19,9 +19,10 @@ use super::chain::ChainPlan;
 use super::moves::Moves;
 use super::status::Status;
 use super::stream::TransferStream;
+use crate::backend::{Device, Gpu};
 use crate::buffer::BufferArgs;
 use crate::client::{Channel, Pending};
-use crate::driver::{CudaEvent, Stream, is_fault};
+use crate::driver::{CudaEvent, is_fault};
 use crate::error::{Error, ErrorKind, Result};
 use crate::mailbox::{Waiter, monitor};
 use crate::memory::FillKernel;
@@ -161,13 +162,11 @@ impl Transfers {
             let posted = std::iter::from_fn(|| self.posted.pop());
             jobs.extend(posted.map(|plan| ChainJob::new(plan, worker.turns)));
             worker.news = jobs.len() > known;
-            if let Some(context) = self
-                .mailbox
-                .context
-                .as_ref()
-                .filter(|_| worker.news && entered.is_none())
+            if let Device::Gpu(gpu) = &self.mailbox.loaded.device
+                && worker.news
+                && entered.is_none()
             {
-                worker.entered = context.enter().map(|guard| entered = Some(guard));
+                worker.entered = gpu.context.enter().map(|guard| entered = Some(guard));
             }
             // A job may have the last word on buffers whose `Drop` is the user's code.
             for phase in [TransferWorker::finish_step, TransferWorker::start_step] {
@@ -245,14 +244,14 @@ impl TransferWorker<'_> {
             Step::Open => status.release_hold(),
             Step::Await(event) => return self.entered.clone().and_then(|()| event.reached()),
             Step::Move(moves) => {
-                let Some(fill_kernel) = &self.transfers.mailbox.fill_kernel else {
+                let Device::Gpu(gpu) = &self.transfers.mailbox.loaded.device else {
                     status.begin_use()?;
                     // SAFETY: the buffers are kept, and not touched, for as long as they are in use.
                     moves.iter().for_each(|piece| unsafe { piece.emulate() });
                     status.end_use(true);
                     return Ok(true);
                 };
-                let Some(mut stream) = self.stream(fill_kernel)? else {
+                let Some(mut stream) = self.stream(gpu)? else {
                     return Ok(false);
                 };
                 if let Err(error) = status.begin_use() {
@@ -293,20 +292,13 @@ impl TransferWorker<'_> {
         Ok(true)
     }
 
-    fn stream(&mut self, fill_kernel: &Arc<FillKernel>) -> Result<Option<TransferStream>> {
+    fn stream(&mut self, gpu: &Arc<Gpu>) -> Result<Option<TransferStream>> {
         self.entered.clone()?;
-        match &self.transfers.mailbox.context {
-            Some(context) if self.spare.is_empty() && self.streams < STREAMS => {
-                let stream = TransferStream::new(
-                    Stream::for_transfers(context)?,
-                    fill_kernel.clone(),
-                    self.streams,
-                );
-                self.streams += 1;
-                Ok(Some(stream))
-            }
-            _ => Ok(self.spare.pop()),
+        if self.spare.is_empty() && self.streams < STREAMS {
+            self.spare.push(TransferStream::new(gpu, self.streams)?);
+            self.streams += 1;
         }
+        Ok(self.spare.pop())
     }
 
     /// Whether the device has finished with the job's last step.

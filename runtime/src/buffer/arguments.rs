@@ -3,36 +3,11 @@
 use warpmail_device::abi::BufferArg;
 use warpmail_device::{In, In2d, Message, Out, Out2d};
 
-use super::{Pitched, Span};
+use super::{Buffer, LinearBuffer, Pitched, WritableBuffer};
 use crate::error::Result;
 
 /// The most buffers that an operation has.
 const MOST: usize = 6;
-
-/// Any of this crate's buffers. It is sealed.
-pub trait Buffer: Placed + Send + Sync + 'static {
-    /// What it holds.
-    type Element: Message;
-
-    /// The address of its first element on the device, for kernels of your own; `None` for a
-    /// [`CudaArray`](crate::CudaArray). It can differ from the host's address of the same memory.
-    /// Requests take the buffer itself, so they cannot be given the wrong one.
-    fn device_address(&self) -> Option<u64> {
-        let span = self.span();
-        (span.location != super::Location::Array).then_some(span.base)
-    }
-}
-
-/// Memory that stays where its span says for as long as the value lives, however it is moved.
-pub trait Placed {
-    fn span(&self) -> Span;
-}
-
-/// A one-dimensional buffer, which fits an [`In`] and can be made [`Pitched`]. It is sealed.
-pub trait LinearBuffer: Buffer {}
-
-/// A one-dimensional buffer with one owner, which also fits an [`Out`]. It is sealed.
-pub trait WritableBuffer: LinearBuffer {}
 
 /// A declaration in `program!`.
 pub trait Kind {

@@ -7,8 +7,7 @@ use std::sync::Arc;
 
 use warpmail_device::Message;
 
-use super::arguments::Placed;
-use super::{Buffer, Location, Pools, Span};
+use super::{Buffer, Location, Placed, Pools, Span};
 use crate::driver::Array;
 use crate::error::Result;
 

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use cust::memory::{DeviceBuffer, DeviceCopy, LockedBuffer};
 use warpmail_device::Message;
 
-use super::arguments::{LinearBuffer, Placed, WritableBuffer};
-use super::{Buffer, BufferError, Location, Pools, Span};
+use super::{Buffer, BufferError, LinearBuffer, Location, Placed, Pools, Span, WritableBuffer};
 use crate::driver::Context;
 use crate::error::{Error, ErrorKind, Result};
 

@@ -7,8 +7,7 @@ use std::{fmt, ptr, slice};
 
 use warpmail_device::Message;
 
-use super::arguments::{LinearBuffer, Placed, WritableBuffer};
-use super::{Allocation, Buffer, Span};
+use super::{Allocation, Buffer, LinearBuffer, Placed, Span, WritableBuffer};
 use crate::error::Result;
 use crate::memory::flush_write_combining;
 

@@ -14,7 +14,7 @@ mod span;
 
 #[cfg(feature = "cust")]
 pub use self::cust::{CustBuffer, CustMemory};
-pub use arguments::{Arguments, Buffer, BufferArgs, Kind, LinearBuffer, WritableBuffer};
+pub use arguments::{Arguments, BufferArgs, Kind};
 pub use array::{CudaArray, Texel};
 pub use error::BufferError;
 pub use linear::{DeviceBuffer, MappedBuffer, SharedBuffer, WriteCombinedBuffer};
@@ -22,3 +22,29 @@ pub use pitched::Pitched;
 pub use pool::{Allocation, Memory, Pools};
 pub use registered::RegisteredBuffer;
 pub use span::{Location, Span};
+use warpmail_device::Message;
+
+/// Any of this crate's buffers. It is sealed.
+pub trait Buffer: Placed + Send + Sync + 'static {
+    /// What it holds.
+    type Element: Message;
+
+    /// The address of its first element on the device, for kernels of your own; `None` for a
+    /// [`CudaArray`](crate::CudaArray). It can differ from the host's address of the same memory.
+    /// Requests take the buffer itself, so they cannot be given the wrong one.
+    fn device_address(&self) -> Option<u64> {
+        let span = self.span();
+        (span.location != Location::Array).then_some(span.base)
+    }
+}
+
+/// Memory that stays where its span says for as long as the value lives, however it is moved.
+pub trait Placed {
+    fn span(&self) -> Span;
+}
+
+/// A one-dimensional buffer, which fits an [`In`](crate::In) and can be [`Pitched`]. It is sealed.
+pub trait LinearBuffer: Buffer {}
+
+/// A one-dimensional buffer with one owner, which also fits an [`Out`](crate::Out). It is sealed.
+pub trait WritableBuffer: LinearBuffer {}

@@ -5,8 +5,7 @@ use std::ops::{Deref, DerefMut, Range};
 
 use warpmail_device::Message;
 
-use super::arguments::{LinearBuffer, Placed};
-use super::{Buffer, BufferError, Span, WriteCombinedBuffer};
+use super::{Buffer, BufferError, LinearBuffer, Placed, Span, WriteCombinedBuffer};
 use crate::error::Result;
 
 /// Any one-dimensional buffer, as rows that start `pitch` elements apart. Handlers and transfers

@@ -9,8 +9,7 @@ use std::{fmt, slice};
 
 use warpmail_device::Message;
 
-use super::arguments::{LinearBuffer, Placed, WritableBuffer};
-use super::{Buffer, BufferError, Location, Pools, Span};
+use super::{Buffer, BufferError, LinearBuffer, Location, Placed, Pools, Span, WritableBuffer};
 use crate::driver::Registration;
 use crate::error::{Error, Result};
 

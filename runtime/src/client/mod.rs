@@ -7,6 +7,7 @@ mod future;
 mod params;
 mod pending;
 mod stream;
+mod submit;
 mod ticket;
 mod verbs;
 mod wait;

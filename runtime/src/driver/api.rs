@@ -7,8 +7,6 @@ use std::sync::OnceLock;
 
 use libloading::Library;
 
-use super::partition::Resource;
-use super::stream::LaunchConfig;
 use crate::error::{Error, ErrorKind, Result};
 
 /// CUDA 12.4, which came with driver 550, is the first with atomic 16-byte accesses in PTX.
@@ -30,6 +28,35 @@ unsafe impl Sync for Handle {}
 
 impl Handle {
     pub const NULL: Self = Self(ptr::null_mut());
+}
+
+/// A `CUlaunchConfig`.
+#[repr(C)]
+pub struct LaunchConfig {
+    pub blocks: [c_uint; 3],
+    pub threads: [c_uint; 3],
+    pub shared_bytes: c_uint,
+    pub stream: Handle,
+    /// Each `CUlaunchAttribute` is a padded number and a value of 64 bytes.
+    pub attributes: *const [u64; 9],
+    pub attribute_count: c_uint,
+}
+
+/// A `CUdevResource` that describes SMs.
+#[derive(Clone, Copy)]
+#[repr(C, align(8))]
+pub struct Resource {
+    _kind_and_padding: [u32; 24],
+    pub sm_count: c_uint,
+    _rest: [u32; 11],
+}
+
+impl Resource {
+    pub const NONE: Self = Self {
+        _kind_and_padding: [0; 24],
+        sm_count: 0,
+        _rest: [0; 11],
+    };
 }
 
 macro_rules! table {

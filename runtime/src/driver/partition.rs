@@ -4,7 +4,7 @@ use std::ffi::{c_uint, c_void};
 use std::fmt;
 use std::sync::Arc;
 
-use super::api::{Handle, call};
+use super::api::{Handle, Resource, call};
 use super::{Context, Stream};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -13,23 +13,6 @@ const WITH_DEFAULT_STREAM: c_uint = 1;
 const INVALID_VALUE: u32 = 1;
 const NOT_SUPPORTED: u32 = 801;
 const INVALID_RESOURCE_CONFIGURATION: u32 = 915;
-
-/// A `CUdevResource` that describes SMs.
-#[derive(Clone, Copy)]
-#[repr(C, align(8))]
-pub struct Resource {
-    _kind_and_padding: [u32; 24],
-    sm_count: c_uint,
-    _rest: [u32; 11],
-}
-
-impl Resource {
-    const NONE: Self = Self {
-        _kind_and_padding: [0; 24],
-        sm_count: 0,
-        _rest: [0; 11],
-    };
-}
 
 struct Green {
     handle: Handle,

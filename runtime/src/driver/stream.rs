@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use super::api::{Handle, NOT_READY, call};
+use super::api::{Handle, LaunchConfig, NOT_READY, call};
 use super::{Context, Kernel};
 use crate::error::Result;
 
@@ -19,18 +19,6 @@ pub struct Shape {
     pub shared_bytes: u32,
     /// The kernel may get its SMs while the one before it still runs, and waits for that itself.
     pub early: bool,
-}
-
-/// A `CUlaunchConfig`.
-#[repr(C)]
-pub struct LaunchConfig {
-    blocks: [c_uint; 3],
-    threads: [c_uint; 3],
-    shared_bytes: c_uint,
-    stream: Handle,
-    /// Each `CUlaunchAttribute` is a padded number and a value of 64 bytes.
-    attributes: *const [u64; 9],
-    attribute_count: c_uint,
 }
 
 /// The calls here need the stream's context to be current.

@@ -7,28 +7,16 @@ use std::time::Instant;
 
 use crossbeam::utils::Backoff;
 
-use super::Lane;
+use super::{FLAG_BITS, Lane, Writer};
 use crate::memory::flush_write_combining;
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sync::{snooze, stamp};
 
-pub(super) const FLAG_BITS: u32 = 4;
 const BUSY: u64 = 1;
 const CLOSED: u64 = 2;
 const PARKED: u64 = 4;
 /// A client has the lane to itself.
 const TAKEN: u64 = 8;
-
-#[derive(Default)]
-pub(super) struct Writer {
-    /// The slot of the last request.
-    pub(super) last: usize,
-    /// The most cells written to a copy since the last wipe.
-    pub(super) copied_cells: usize,
-    pub(super) params_version: u64,
-    /// Where a request that has several parts is put together.
-    pub(super) assembly: Vec<u8>,
-}
 
 /// The right to add requests to a lane. No user code may run while it is held.
 pub struct WriteGuard<'a> {

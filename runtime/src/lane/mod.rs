@@ -12,6 +12,7 @@ mod control;
 mod guard;
 #[cfg(all(test, loom))]
 mod models;
+mod owner;
 mod receive;
 mod send;
 mod slot;
@@ -26,9 +27,29 @@ pub use guard::WriteGuard;
 pub use receive::Arrival;
 pub use slot::{RequestId, Retained};
 use warpmail_device::wire::{ControlPage, Ring};
-pub use write::{ParamStore, RequestKind};
+pub use write::RequestKind;
 
-use crate::sync::{AtomicBool, AtomicU32, AtomicU64, Notify, Ordering::Relaxed};
+use crate::sync::Ordering::{Relaxed, Release};
+use crate::sync::{AtomicBool, AtomicU32, AtomicU64, Mutex, Notify};
+
+const FLAG_BITS: u32 = 4;
+
+/// The program's parameters. A lane sends each new version in front of its next request.
+#[derive(Default)]
+pub struct ParamStore {
+    version: AtomicU64,
+    bytes: Mutex<Vec<u8>>,
+}
+
+impl ParamStore {
+    pub fn set(&self, value: &[u8]) {
+        let mut bytes = self.bytes.lock();
+        bytes.clear();
+        bytes.extend_from_slice(value);
+        bytes.resize(value.len().next_multiple_of(16), 0);
+        self.version.fetch_add(1, Release);
+    }
+}
 
 /// What a lane is made from.
 pub struct LaneParts {
@@ -67,7 +88,18 @@ struct Producer {
     /// The next sequence number, and four flags: see `guard`.
     tail: AtomicU64,
     /// Belongs to whoever holds the [`WriteGuard`].
-    writer: UnsafeCell<guard::Writer>,
+    writer: UnsafeCell<Writer>,
+}
+
+#[derive(Default)]
+struct Writer {
+    /// The slot of the last request.
+    last: usize,
+    /// The most cells written to a copy since the last wipe.
+    copied_cells: usize,
+    params_version: u64,
+    /// Where a request that has several parts is put together.
+    assembly: Vec<u8>,
 }
 
 // SAFETY: the control page is atomics, and the writer is guarded by the tail's `BUSY` flag.
@@ -80,13 +112,13 @@ impl Lane {
     /// The rings and the control page are zeroed, used by no other lane, and outlive this one.
     pub unsafe fn new(parts: LaneParts) -> Self {
         let (slots, first) = (parts.requests.geometry.slots(), parts.first_seq);
-        let writer = UnsafeCell::new(guard::Writer::default());
+        let writer = UnsafeCell::new(Writer::default());
         let lane = Self {
             slots: (0..slots).map(|_| slot::Slot::new(first)).collect(),
             extras: (0..slots).map(|_| slot::SlotExtras::default()).collect(),
             order: (0..slots).map(|_| AtomicU32::new(0)).collect(),
             producer: CachePadded::new(Producer {
-                tail: AtomicU64::new(first << guard::FLAG_BITS),
+                tail: AtomicU64::new(first << FLAG_BITS),
                 writer,
             }),
             answered: CachePadded::new(AtomicU64::new(first)),

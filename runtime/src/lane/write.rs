@@ -11,30 +11,12 @@ use warpmail_device::wire::{
 use super::cells::{demote, pack_head, pack_tail, store_cells, store_tail, wipe};
 use super::{RequestId, WriteGuard};
 use crate::memory::flush_write_combining;
-use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicU64, Mutex};
+use crate::sync::Ordering::{Acquire, Relaxed};
 
 /// Tail tags are unique within an epoch of this many bits, and differ between neighbouring ones.
 const EPOCH_BITS: u32 = SEQ_BITS - 1;
 /// The timed copies are wiped this often, which is well within the period of a head's tag.
 pub(super) const COPY_WIPES: u64 = HEAD_PERIOD / 4;
-
-/// The program's parameters. A lane sends each new version in front of its next request.
-#[derive(Default)]
-pub struct ParamStore {
-    pub(super) version: AtomicU64,
-    bytes: Mutex<Vec<u8>>,
-}
-
-impl ParamStore {
-    pub fn set(&self, value: &[u8]) {
-        let mut bytes = self.bytes.lock();
-        bytes.clear();
-        bytes.extend_from_slice(value);
-        bytes.resize(value.len().next_multiple_of(16), 0);
-        self.version.fetch_add(1, Release);
-    }
-}
 
 /// What every request of a client has in common.
 #[derive(Clone, Copy, Debug)]

@@ -5,6 +5,7 @@ mod monitor;
 mod queue;
 mod route;
 mod stats;
+mod waiting;
 
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};

@@ -1,4 +1,4 @@
-//! Waiting for a slot, in order of arrival.
+//! The callers that wait for a slot, in order of arrival.
 //!
 //! While anybody waits on a route, a free slot is set aside for each waiter in turn, and a newcomer
 //! gets only what is left over. A waiter that does not come for its slot, such as a future that is
@@ -9,35 +9,31 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use super::{Mailbox, Route};
-use crate::sync::{Mutex, contain};
+use crate::sync::Mutex;
 
-/// How long every slot must hold an uncollected reply before a wait for one is an error. A shorter
-/// time would take a consumer on another thread for a deadlock.
-const EXHAUSTED_AFTER: Duration = Duration::from_secs(1);
 /// How long a slot is set aside for a waiter that is awake. A busy executor or core can take a few
 /// milliseconds to get round to it.
 const RESERVATION: Duration = Duration::from_millis(20);
 
 /// A caller's number in a queue, once it has had to wait. It keeps that even if it is passed over.
 #[derive(Debug, Default)]
-pub struct Waiter(Option<u64>);
+pub struct Waiter(pub(super) Option<u64>);
 
 #[derive(Default)]
-pub(super) struct WaitQueue {
-    occupied: AtomicBool,
-    state: Mutex<QueueState>,
+pub struct WaitQueue {
+    pub occupied: AtomicBool,
+    pub state: Mutex<QueueState>,
 }
 
 #[derive(Default)]
-struct QueueState {
-    waiters: BTreeMap<u64, Waiting>,
-    arrivals: u64,
+pub struct QueueState {
+    pub waiters: BTreeMap<u64, Waiting>,
+    pub arrivals: u64,
     /// The count of submissions at which the lanes were found exhausted, and when.
-    exhaustion: Option<(u64, Instant)>,
+    pub exhaustion: Option<(u64, Instant)>,
 }
 
-enum Waiting {
+pub enum Waiting {
     Asleep(Waker),
     /// It last looked for a slot, or was woken, at this time.
     Awake(Instant),
@@ -46,7 +42,7 @@ enum Waiting {
 impl WaitQueue {
     /// Calls `visit` with the first `most` waiters before number `before`, and returns how many
     /// there were. It drops those whose reservation has run out.
-    fn front(&self, before: u64, most: usize, mut visit: impl FnMut(&mut Waiting)) -> usize {
+    pub fn front(&self, before: u64, most: usize, mut visit: impl FnMut(&mut Waiting)) -> usize {
         let (mut state, now) = (self.state.lock(), Instant::now());
         let (mut count, mut absent) = (0, Vec::new());
         for (number, waiting) in state.waiters.range_mut(..before) {
@@ -67,123 +63,9 @@ impl WaitQueue {
     }
 
     /// Writes only a change, since every request reads the flag.
-    fn note_occupancy(&self, state: &QueueState) {
+    pub fn note_occupancy(&self, state: &QueueState) {
         if self.occupied.load(Ordering::Relaxed) == state.waiters.is_empty() {
             (self.occupied).store(!state.waiters.is_empty(), Ordering::Release);
         }
-    }
-}
-
-impl Mailbox {
-    #[inline(always)]
-    fn queue(&self, route: Route) -> &WaitQueue {
-        match route {
-            Route::Only(index) => &self.queues[index],
-            Route::Shared => &self.queues[self.lanes.len()],
-        }
-    }
-
-    /// Whether anybody waits for one of the route's slots.
-    #[inline(always)]
-    pub fn has_waiters(&self, route: Route) -> bool {
-        self.queue(route).occupied.load(Ordering::Acquire)
-    }
-
-    fn free_slots(&self, route: Route) -> usize {
-        (self.lanes_of(route).map(|(_, lane)| lane.free_slots())).sum()
-    }
-
-    /// Whether the route will refuse every request, so that waiting is useless.
-    fn refuses(&self, route: Route) -> bool {
-        self.process.forked() || self.lanes_of(route).all(|(_, lane)| lane.closed())
-    }
-
-    /// The free slots that are not set aside for those before `waiter`. A route that refuses every
-    /// request has any number, so that its callers go on to learn why.
-    pub fn slots_for(&self, route: Route, waiter: &Waiter) -> usize {
-        if self.refuses(route) {
-            return usize::MAX;
-        }
-        match self.free_slots(route) {
-            0 => 0,
-            free => free - (self.queue(route)).front(waiter.0.unwrap_or(u64::MAX), free, |_| ()),
-        }
-    }
-
-    /// Puts `waiter` in the queue, or keeps it there. With a `waker`, the monitor wakes it when it
-    /// has a slot or waiting has become useless. Without one it must soon call this again.
-    pub fn queue_up(&self, route: Route, waiter: &mut Waiter, waker: Option<&Waker>) {
-        // A waker's `clone` and `Drop` are the user's code, so neither runs under the lock.
-        let waiting = waker.map_or_else(
-            || Waiting::Awake(Instant::now()),
-            |waker| Waiting::Asleep(waker.clone()),
-        );
-        let queue = self.queue(route);
-        let mut state = queue.state.lock();
-        state.arrivals += 1;
-        let number = *waiter.0.get_or_insert(state.arrivals);
-        let _replaced = state.waiters.insert(number, waiting);
-        queue.note_occupancy(&state);
-        drop(state);
-        if waker.is_some() {
-            self.monitor.wake.notify();
-        }
-    }
-
-    #[inline]
-    pub fn leave_queue(&self, route: Route, waiter: &mut Waiter) {
-        if let Some(number) = waiter.0.take().filter(|_| !self.process.forked()) {
-            let queue = self.queue(route);
-            let mut state = queue.state.lock();
-            let _removed = state.waiters.remove(&number);
-            queue.note_occupancy(&state);
-            drop(state);
-        }
-    }
-
-    /// Whether all the route's slots have held uncollected replies for too long.
-    pub fn exhausted(&self, route: Route) -> bool {
-        if !self.lanes_of(route).all(|(_, lane)| lane.exhausted()) {
-            return false;
-        }
-        let submitted = self.lanes_of(route).map(|(_, lane)| lane.submitted()).sum();
-        let (exhaustion, now) = (
-            &mut self.queue(route).state.lock().exhaustion,
-            Instant::now(),
-        );
-        let (_, since) = *exhaustion.insert(
-            exhaustion
-                .filter(|(count, _)| *count == submitted)
-                .unwrap_or((submitted, now)),
-        );
-        now.saturating_duration_since(since) >= EXHAUSTED_AFTER
-    }
-
-    /// Wakes those whose turn has come, with `woken` as scratch space. Returns how many they were,
-    /// and whether anybody still waits.
-    pub(super) fn wake_waiters(&self, woken: &mut Vec<Waker>) -> (usize, bool) {
-        let routes = (0..self.lanes.len())
-            .map(Route::Only)
-            .chain([Route::Shared]);
-        let mut left = false;
-        for route in routes.filter(|route| self.has_waiters(*route)) {
-            let due = match self.refuses(route) || self.exhausted(route) {
-                true => usize::MAX,
-                false => self.free_slots(route),
-            };
-            let (queue, now) = (self.queue(route), Instant::now());
-            queue.front(u64::MAX, due, |waiting| {
-                if matches!(waiting, Waiting::Asleep(_))
-                    && let Waiting::Asleep(waker) = std::mem::replace(waiting, Waiting::Awake(now))
-                {
-                    woken.push(waker);
-                }
-            });
-            let asleep = |waiting: &Waiting| matches!(waiting, Waiting::Asleep(_));
-            left |= queue.state.lock().waiters.values().any(asleep);
-        }
-        let count = woken.len();
-        woken.drain(..).for_each(|waker| contain(|| waker.wake()));
-        (count, left)
     }
 }

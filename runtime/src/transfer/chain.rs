@@ -8,23 +8,14 @@ use std::time::Duration;
 use warpmail_device::{Message, Operation, Payload};
 
 use super::moves::{self, Moves};
-use super::status::Status;
+use super::plan::{ChainCall, ChainPlan, Step};
 use super::view::{Brand, Kinds, Owner, Use};
-use super::worker::{ChainCall, Step, Steps};
 use super::{BufferTicket, Buffers, External, Transfers, View};
 use crate::buffer::{BufferArgs, BufferError};
 use crate::client::{Channel, Client};
 use crate::error::{Error, ErrorKind, Result};
 use crate::mailbox::Waiter;
 use crate::memory::flush_write_combining;
-
-#[derive(Default)]
-pub struct ChainPlan {
-    /// Has a stream hold for each [`Step::Open`], in order. It is dropped before the steps, whose driver
-    /// calls could wait for a held stream.
-    pub status: Arc<Status>,
-    pub steps: Steps,
-}
 
 /// Steps that run one after another with no wait on the host. See
 /// [`Runtime::chain`](crate::Runtime::chain).

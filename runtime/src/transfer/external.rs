@@ -3,16 +3,16 @@
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Release};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Transfers;
+use super::hold::{StreamHold, atomic};
 use super::status::Status;
-use crate::buffer::{Allocation, Memory};
+use crate::buffer::Memory;
 use crate::driver::{CudaEvent, Handle, Stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{FREE_LOCK, FreeGuard};
-use crate::sync::{Mutex, deadline, poll_until};
+use crate::sync::{deadline, poll_until};
 
 const WHAT: &str = "CUDA streams or events";
 
@@ -140,33 +140,5 @@ impl<'a> From<&'a cust::event::Event> for External<'a> {
         const { assert!(size_of::<cust::event::Event>() == size_of::<cust::sys::CUevent>()) };
         // SAFETY: as for a stream. cust has no getter, but the handle is all that its event holds.
         unsafe { Self::event(std::mem::transmute_copy(event)) }
-    }
-}
-
-/// Words of mapped memory that streams have waited on. They only ever count up, and never go back
-/// to the pool while it is in use, so a stream that looks late still gets through.
-pub type HoldWords = Arc<Mutex<Vec<Allocation>>>;
-
-fn atomic(word: &Allocation) -> &AtomicU32 {
-    // SAFETY: the allocation is one aligned word of host memory, which is only accessed atomically.
-    unsafe { AtomicU32::from_ptr(word.host()) }
-}
-
-/// Holds a stream until it is dropped, which takes no driver call.
-pub struct StreamHold {
-    word: Option<Allocation>,
-    value: u32,
-    spares: HoldWords,
-    pub deadline: Option<Instant>,
-    pub limit: Duration,
-    _guard: FreeGuard<'static>,
-}
-
-impl Drop for StreamHold {
-    fn drop(&mut self) {
-        if let Some(word) = self.word.take() {
-            atomic(&word).store(self.value, Release);
-            self.spares.lock().push(word);
-        }
     }
 }

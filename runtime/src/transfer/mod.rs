@@ -2,7 +2,9 @@
 
 mod chain;
 mod external;
+mod hold;
 mod moves;
+mod plan;
 mod queue;
 mod status;
 mod stream;

@@ -8,8 +8,8 @@ use std::time::Duration;
 use crossbeam::queue::ArrayQueue;
 use crossbeam::utils::CachePadded;
 
-use super::chain::ChainPlan;
-use super::external::{HoldWords, StreamHold};
+use super::hold::{HoldWords, StreamHold};
+use super::plan::ChainPlan;
 use super::status::Status;
 use crate::buffer::Pools;
 use crate::error::{Error, ErrorKind, Result};

@@ -9,7 +9,7 @@ use std::sync::atomic::{
 };
 use std::task::Waker;
 
-use super::external::StreamHold;
+use super::hold::StreamHold;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lane::Retained;
 use crate::sync::{Mutex, contain, passed};

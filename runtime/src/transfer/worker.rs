@@ -12,19 +12,15 @@ use std::task::Poll;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use smallvec::SmallVec;
-
 use super::Transfers;
-use super::chain::ChainPlan;
-use super::moves::Moves;
+use super::plan::{ChainCall, ChainPlan, Step, Steps};
 use super::status::Status;
 use super::stream::TransferStream;
 use crate::backend::{Device, Gpu};
-use crate::buffer::BufferArgs;
 use crate::client::{Channel, Pending};
-use crate::driver::{CudaEvent, is_fault};
+use crate::driver::is_fault;
 use crate::error::{Error, ErrorKind, Result};
-use crate::mailbox::{Waiter, monitor};
+use crate::mailbox::monitor;
 use crate::memory::FillKernel;
 use crate::sync::{NAP, YIELD_TIME, contain, offer_core, spawn};
 
@@ -35,30 +31,6 @@ const _: () = assert!(STREAMS <= FillKernel::COMPLETIONS);
 const LINGER: Duration = Duration::from_micros(200);
 /// How long after any news it does not even offer its core, which takes half a microsecond.
 const SPIN_TIME: Duration = Duration::from_micros(20);
-
-pub struct ChainCall {
-    pub channel: Arc<Channel>,
-    pub args: BufferArgs,
-    pub input: Vec<u8>,
-    pub waiter: Waiter,
-}
-
-impl Drop for ChainCall {
-    fn drop(&mut self) {
-        (self.channel.mailbox).leave_queue(self.channel.route, &mut self.waiter);
-    }
-}
-
-pub enum Step {
-    Move(Moves),
-    Call(Box<ChainCall>),
-    Await(CudaEvent),
-    /// Opens the chain's next stream hold.
-    Open,
-}
-
-/// A lone step stays off the heap, as a lone move does.
-pub type Steps = SmallVec<[Step; 1]>;
 
 /// A step that the device has.
 enum InFlight {

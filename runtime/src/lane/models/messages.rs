@@ -4,10 +4,9 @@ use warpmail_device::abi::status;
 use warpmail_device::wire::{HEAD_BYTES, HEAD_PERIOD, RequestHead, SEQ_BITS};
 
 use super::rig::{BATCHED, ECHO, LONG, Rig, RigShape, model, until};
-use crate::lane::RequestKind;
 use crate::lane::cells::{load_tail, store_tail};
-use crate::lane::guard::FLAG_BITS;
 use crate::lane::write::tail_of;
+use crate::lane::{FLAG_BITS, RequestKind};
 use crate::sync::Ordering::Relaxed;
 
 /// The serve loop against a caller. A missing cell would read as zeros, which no byte is.

@@ -6,7 +6,7 @@ use crossbeam::channel::{Receiver, Sender, bounded};
 use warpmail_device::abi::{EVENT_BYTES, EVENT_KIND};
 use warpmail_device::wire::{acquire, release};
 
-use super::Mailbox;
+use crate::lane::Lane;
 use crate::sync::Mutex;
 
 /// Events that wait for a receiver.
@@ -33,17 +33,14 @@ impl Default for EventQueue {
     }
 }
 
-impl Mailbox {
+impl EventQueue {
     /// Queues the events that have come, and sends the log lines to `tracing`.
-    pub fn collect_events(&self) {
-        if self.process.forked() {
-            return;
-        }
-        let mut guard = self.events.sender.lock();
-        let (Some(sender), ended) = (&*guard, self.ended()) else {
+    pub(super) fn collect(&self, lanes: &[Lane]) {
+        let mut guard = self.sender.lock();
+        let (Some(sender), ended) = (&*guard, lanes.iter().all(|lane| lane.end().is_some())) else {
             return;
         };
-        for (index, page) in self.lanes.iter().map(|lane| lane.page()).enumerate() {
+        for (index, page) in lanes.iter().map(Lane::page).enumerate() {
             let first = page.control.events_taken.load(Relaxed);
             for (number, record) in (first + 1..)
                 .zip(
@@ -69,7 +66,7 @@ impl Mailbox {
                         &bytemuck::bytes_of(&data)[..len.min(EVENT_BYTES)],
                     );
                 } else if sender.try_send(data).is_err() {
-                    self.events.dropped.fetch_add(1, Relaxed);
+                    self.dropped.fetch_add(1, Relaxed);
                 }
             }
         }

@@ -210,6 +210,38 @@ impl Mailbox {
         error.ran(end.may_have_run(id))
     }
 
+    pub fn collect_events(&self) {
+        if !self.process.forked() {
+            self.events.collect(&self.lanes);
+        }
+    }
+
+    pub fn stats(&self) -> Stats {
+        let leases = self.launcher.leases.load(Relaxed);
+        Stats::of(&self.lanes, leases, self.events.dropped.load(Relaxed))
+    }
+
+    pub fn health(&self) -> Health {
+        // A thread of the parent may have held a lock at the fork.
+        if self.process.forked() {
+            return Health::Stopped;
+        }
+        if self.failure().is_some() {
+            return Health::Failed;
+        }
+        let trouble = self.monitor.trouble.lock().clone();
+        match trouble {
+            Some(stuck @ Health::Stuck { .. })
+                if !self.lanes.iter().all(|lane| !lane.lease_status().resident) =>
+            {
+                stuck
+            }
+            _ if self.lanes[0].closed() => Health::Stopped,
+            Some(Health::Stalled) => Health::Stalled,
+            _ => self.launcher.activity.lock().clone(),
+        }
+    }
+
     /// The name of the operation that `id` on `lane` asks for.
     pub fn operation(&self, lane: &Lane, id: RequestId) -> &str {
         let operation = self.loaded.manifest.operations.get(lane.sent(id).1);

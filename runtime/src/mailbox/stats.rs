@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::Mailbox;
 use crate::lane::Lane;
 
 /// The state of a runtime.
@@ -98,6 +97,21 @@ pub struct Stats {
 }
 
 impl Stats {
+    /// `dropped` counts the events that the host had no room for.
+    pub(super) fn of(lanes: &[Lane], leases: u64, dropped: u64) -> Self {
+        lanes.iter().for_each(Lane::sweep);
+        let lateness = lanes.iter().map(Lane::lateness);
+        let (late_leases, nanos) = lateness.fold((0, 0), |(a, b), (c, d)| (c.max(a), d.max(b)));
+        let dropped_on = |lane: &Lane| lane.page().events_dropped.load(Relaxed);
+        Self {
+            lanes: lanes.iter().map(LaneStats::of).collect(),
+            leases,
+            late_leases,
+            stalled: Duration::from_nanos(nanos),
+            events_dropped: dropped + lanes.iter().map(dropped_on).sum::<u64>(),
+        }
+    }
+
     /// Each lane's counters. The grid's lane, if there is one, is the last.
     pub fn lanes(&self) -> &[LaneStats] {
         &self.lanes
@@ -134,46 +148,5 @@ impl Stats {
     /// Events and log lines that were dropped because the host was behind.
     pub fn events_dropped(&self) -> u64 {
         self.events_dropped
-    }
-}
-
-impl Mailbox {
-    pub fn stats(&self) -> Stats {
-        self.lanes.iter().for_each(Lane::sweep);
-        let lateness = self.lanes.iter().map(Lane::lateness);
-        let (late_leases, nanos) = lateness.fold((0, 0), |(a, b), (c, d)| (c.max(a), d.max(b)));
-        let dropped: u64 = self
-            .lanes
-            .iter()
-            .map(|lane| lane.page().events_dropped.load(Relaxed))
-            .sum();
-        Stats {
-            lanes: self.lanes.iter().map(LaneStats::of).collect(),
-            leases: self.launcher.leases.load(Relaxed),
-            late_leases,
-            stalled: Duration::from_nanos(nanos),
-            events_dropped: dropped + self.events.dropped.load(Relaxed),
-        }
-    }
-
-    pub fn health(&self) -> Health {
-        // A thread of the parent may have held a lock at the fork.
-        if self.process.forked() {
-            return Health::Stopped;
-        }
-        if self.failure().is_some() {
-            return Health::Failed;
-        }
-        let trouble = self.monitor.trouble.lock().clone();
-        match trouble {
-            Some(stuck @ Health::Stuck { .. })
-                if !self.lanes.iter().all(|lane| !lane.lease_status().resident) =>
-            {
-                stuck
-            }
-            _ if self.lanes[0].closed() => Health::Stopped,
-            Some(Health::Stalled) => Health::Stalled,
-            _ => self.launcher.activity.lock().clone(),
-        }
     }
 }

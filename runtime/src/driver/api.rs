@@ -11,7 +11,7 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// CUDA 12.4, which came with driver 550, is the first with atomic 16-byte accesses in PTX.
 const OLDEST_CUDA: c_int = 12040;
-pub const NOT_READY: u32 = 600;
+const NOT_READY: u32 = 600;
 const OUT_OF_MEMORY: u32 = 2;
 const STUB_LIBRARY: u32 = 34;
 const NO_DEVICE: u32 = 100;
@@ -131,7 +131,7 @@ table! {
     fn cuMemcpyAsync(u64, u64, usize, Handle);
     fn cuMemcpy2DAsync_v2(*const c_void, Handle);
     fn cuMemHostRegister_v2(*mut c_void, usize, c_uint);
-    fn cuMemHostUnregister(*mut c_void);
+    fn cuMemHostUnregister(Handle);
     fn cuPointerGetAttribute(*mut c_void, c_uint, u64);
     fn cuArrayCreate_v2(*mut Handle, *const c_void);
     fn cuArrayDestroy(Handle);
@@ -202,6 +202,18 @@ impl Api {
         Ok(version)
     }
 
+    /// Whether `stream` has ended all its work.
+    pub unsafe fn idle(&self, stream: Handle) -> Result<bool> {
+        // SAFETY: the caller keeps the stream alive.
+        let code = self.cuStreamQuery.map(|query| unsafe { query(stream) });
+        self.ready("cuStreamQuery", code)
+    }
+
+    /// Like [`Api::check`], for a function that may answer "not yet".
+    pub fn ready(&self, function: &str, code: Option<u32>) -> Result<bool> {
+        Ok(code != Some(NOT_READY) && self.check(function, code).map(|()| true)?)
+    }
+
     /// Turns what `function` returned, if the driver has it, into a result.
     pub fn check(&self, function: &str, code: Option<u32>) -> Result<()> {
         let Some(code) = code else {
@@ -240,6 +252,12 @@ impl Api {
         }
         Err(error)
     }
+}
+
+/// The text in `bytes`, up to its zero.
+pub fn text(bytes: &[u8]) -> String {
+    let text = CStr::from_bytes_until_nul(bytes).unwrap_or_default();
+    text.to_string_lossy().into_owned()
 }
 
 fn no_driver(cause: impl std::fmt::Display) -> Error {

@@ -149,3 +149,31 @@ impl Drop for Entered<'_> {
         }
     }
 }
+
+/// A driver object, which is destroyed on drop.
+pub struct Object {
+    pub context: Arc<Context>,
+    pub handle: Handle,
+    pub(super) destroy: unsafe fn(&Api, Handle) -> Result<()>,
+}
+
+/// Takes over `handle`, which is new, and which the driver function `destroy` ends.
+macro_rules! object {
+    ($context:expr, $handle:expr, $destroy:ident) => {
+        $crate::driver::context::Object {
+            context: $context.clone(),
+            handle: $handle,
+            // SAFETY: `drop` calls this, and says why it may.
+            destroy: |api, handle| unsafe { call!(api, $destroy(handle)) },
+        }
+    };
+}
+pub(super) use object;
+
+impl Drop for Object {
+    fn drop(&mut self) {
+        // SAFETY: it is alive. Its owner drops it only when the device has finished with it, unless
+        // it is a stream or an event, of which the driver keeps what it needs.
+        (self.context).release(|api| unsafe { (self.destroy)(api, self.handle) });
+    }
+}

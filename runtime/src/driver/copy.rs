@@ -1,6 +1,6 @@
 //! Asynchronous copies and fills.
 
-use std::ffi::{c_uint, c_void};
+use std::ffi::c_uint;
 
 use super::Stream;
 use super::api::call;
@@ -98,7 +98,7 @@ impl Stream {
     /// # Safety
     /// Both sides hold `extent`, do not overlap, and are left alone until the copy has ended.
     pub unsafe fn copy(&self, from: Side, to: Side, extent: Extent) -> Result<()> {
-        let (api, Extent { width, height }) = (self.context.api, extent);
+        let (api, stream, Extent { width, height }) = (self.api(), self.handle(), extent);
         let linear = from.memory_type != Side::ARRAY && to.memory_type != Side::ARRAY;
         // SAFETY: the caller's promise. The driver reads the description before it returns.
         unsafe {
@@ -109,17 +109,11 @@ impl Stream {
                     width,
                     height,
                 };
-                call!(
-                    api,
-                    cuMemcpy2DAsync_v2((&raw const copy).cast::<c_void>(), self.handle)
-                )
+                call!(api, cuMemcpy2DAsync_v2((&raw const copy).cast(), stream))
             };
             let rows = || {
                 (0..height).try_for_each(|y| match linear {
-                    true => call!(
-                        api,
-                        cuMemcpyAsync(to.row(y), from.row(y), width, self.handle)
-                    ),
+                    true => call!(api, cuMemcpyAsync(to.row(y), from.row(y), width, stream)),
                     false => whole(from.only_row(y, width), to.only_row(y, width), 1),
                 })
             };
@@ -140,7 +134,7 @@ impl Stream {
     /// The memory holds `extent` and is left alone until the fill has ended. Its address, pitch
     /// and width are multiples of the value's size.
     pub unsafe fn set(&self, to: u64, pitch: usize, extent: Extent, value: &[u8]) -> Result<()> {
-        let (api, stream) = (self.context.api, self.handle);
+        let (api, stream) = (self.api(), self.handle());
         let (count, rows) = (extent.width / value.len(), extent.height);
         let (half, word) = (u16::from_ne_bytes, bytemuck::pod_read_unaligned::<u32>);
         // SAFETY: the caller's promise.

@@ -4,17 +4,15 @@ use std::ffi::c_uint;
 use std::sync::Arc;
 
 use super::Context;
-use super::api::{Handle, NOT_READY, call};
+use super::api::{Handle, call};
+use super::context::{Object, object};
 use crate::error::Result;
 
 const DISABLE_TIMING: c_uint = 2;
 const CYCLIC_GREATER_OR_EQUAL: c_uint = 0;
 
 /// A point in a stream. The calls here need its context to be current.
-pub struct CudaEvent {
-    context: Arc<Context>,
-    handle: Handle,
-}
+pub struct CudaEvent(Object);
 
 impl CudaEvent {
     /// The end of the work that `stream` has now.
@@ -25,30 +23,17 @@ impl CudaEvent {
         let mut handle = Handle::NULL;
         // SAFETY: it writes one handle.
         unsafe { call!(context.api, cuEventCreate(&mut handle, DISABLE_TIMING)) }?;
-        let event = Self {
-            context: context.clone(),
-            handle,
-        };
+        let event = Self(object!(context, handle, cuEventDestroy_v2));
         // SAFETY: the caller's promise.
         unsafe { context.record(handle, stream) }?;
         Ok(event)
     }
 
     pub fn reached(&self) -> Result<bool> {
-        let api = self.context.api;
+        let (api, event) = (self.0.context.api, self.0.handle);
         // SAFETY: the event is alive.
-        match api.cuEventQuery.map(|query| unsafe { query(self.handle) }) {
-            Some(NOT_READY) => Ok(false),
-            code => api.check("cuEventQuery", code).map(|()| true),
-        }
-    }
-}
-
-impl Drop for CudaEvent {
-    fn drop(&mut self) {
-        // SAFETY: the event is alive, and the driver keeps what it needs until it is reached.
-        self.context
-            .release(|api| unsafe { call!(api, cuEventDestroy_v2(self.handle)) });
+        let code = api.cuEventQuery.map(|query| unsafe { query(event) });
+        api.ready("cuEventQuery", code)
     }
 }
 

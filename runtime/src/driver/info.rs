@@ -1,10 +1,10 @@
 //! What the driver says about a GPU.
 
-use std::ffi::{CStr, c_char, c_int, c_uint};
+use std::ffi::{c_char, c_int, c_uint};
 
 use warpmail_device::wire::SERVE_SHARED_BYTES;
 
-use super::api::{Api, call};
+use super::api::{Api, call, text};
 use crate::error::{Error, ErrorKind, Result};
 
 const MULTIPROCESSOR_COUNT: c_uint = 16;
@@ -55,11 +55,9 @@ impl DeviceInfo {
         Ok(Self {
             device,
             // SAFETY: it writes at most `len` bytes.
-            name: text(|to, len| unsafe { call!(api, cuDeviceGetName(to, len, device)) })?,
+            name: ask(|to, len| unsafe { call!(api, cuDeviceGetName(to, len, device)) })?,
             // SAFETY: as above.
-            pci_bus_id: text(|to, len| unsafe {
-                call!(api, cuDeviceGetPCIBusId(to, len, device))
-            })?,
+            pci_bus_id: ask(|to, len| unsafe { call!(api, cuDeviceGetPCIBusId(to, len, device)) })?,
             driver_version: (version / 1000, version % 1000 / 10),
             compute_capability: (
                 attribute(COMPUTE_CAPABILITY_MAJOR)?,
@@ -123,11 +121,8 @@ impl DeviceInfo {
     }
 }
 
-fn text(fill: impl FnOnce(*mut c_char, c_int) -> Result<()>) -> Result<String> {
+fn ask(fill: impl FnOnce(*mut c_char, c_int) -> Result<()>) -> Result<String> {
     let mut bytes = [0_u8; 256];
     fill(bytes.as_mut_ptr().cast(), bytes.len() as c_int - 1)?;
-    Ok(CStr::from_bytes_until_nul(&bytes)
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned())
+    Ok(text(&bytes))
 }

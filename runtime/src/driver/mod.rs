@@ -17,6 +17,6 @@ pub use copy::{Extent, Side};
 pub use event::CudaEvent;
 pub use info::DeviceInfo;
 pub use module::{Kernel, LoadedModule};
-pub use objects::{Array, Registration};
+pub use objects::{Array, PORTABLE_AND_MAPPED, Registration};
 pub use partition::{Part, RemainingSms, split};
 pub use stream::{Shape, Stream};

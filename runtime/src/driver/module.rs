@@ -1,13 +1,14 @@
 //! PTX compiled by the driver, and the kernels in it.
 
-use std::ffi::{CStr, CString, c_int, c_uint, c_void};
+use std::ffi::{CStr, CString, c_uint, c_void};
 use std::ptr::{self, without_provenance_mut};
 use std::slice;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::Context;
-use super::api::{Handle, call};
+use super::api::{Handle, call, text};
+use super::context::{Object, object};
 use crate::error::{Error, ErrorKind, Result};
 
 const LOG_BYTES: usize = 16 * 1024;
@@ -25,8 +26,7 @@ const MAX_DYNAMIC_SHARED_SIZE_BYTES: c_uint = 8;
 
 /// A loaded module. The calls here need its context to be current.
 pub struct LoadedModule {
-    context: Arc<Context>,
-    handle: Handle,
+    object: Object,
     ptx: CString,
     /// Empty if the driver had the module in its cache.
     log: String,
@@ -117,19 +117,11 @@ impl LoadedModule {
         ];
         let (mut options, mut handle) = (JIT_OPTIONS, Handle::NULL);
         let loaded = load(&mut handle, &ptx, options.as_mut_ptr(), values.as_mut_ptr());
-        let text = |log: &[u8]| {
-            CStr::from_bytes_until_nul(log)
-                .unwrap_or_default()
-                .to_string_lossy()
-                .into_owned()
-        };
-        let log = format!("{}\n{}", text(&errors), text(&info))
-            .trim()
-            .to_owned();
+        let log = format!("{}\n{}", text(&errors), text(&info));
+        let log = log.trim().to_owned();
         match loaded {
             Ok(()) => Ok(Self {
-                context: context.clone(),
-                handle,
+                object: object!(context, handle, cuModuleUnload),
                 ptx,
                 log,
             }),
@@ -148,26 +140,23 @@ impl LoadedModule {
 
     /// The address and the size of the variable `name`.
     pub fn variable(&self, name: &CStr) -> Result<(u64, usize)> {
-        let (api, mut address, mut len) = (self.context.api, 0, 0);
+        let (api, module) = (self.object.context.api, self.object.handle);
+        let (mut address, mut len) = (0, 0);
         // SAFETY: the module is loaded, and it writes two integers.
         unsafe {
             call!(
                 api,
-                cuModuleGetGlobal_v2(&mut address, &mut len, self.handle, name.as_ptr())
+                cuModuleGetGlobal_v2(&mut address, &mut len, module, name.as_ptr())
             )
         }?;
         Ok((address, len))
     }
 
     pub fn function(&self, name: &CStr) -> Result<Kernel> {
-        let mut handle = Handle::NULL;
+        let (api, module) = (self.object.context.api, self.object.handle);
+        let (mut handle, name) = (Handle::NULL, name.as_ptr());
         // SAFETY: the module is loaded, and it writes one handle.
-        unsafe {
-            call!(
-                self.context.api,
-                cuModuleGetFunction(&mut handle, self.handle, name.as_ptr())
-            )
-        }?;
+        unsafe { call!(api, cuModuleGetFunction(&mut handle, module, name)) }?;
         Ok(Kernel(handle))
     }
 
@@ -182,7 +171,7 @@ impl LoadedModule {
             self.ptx.to_string_lossy(),
             SystemTime::now()
         );
-        Ok(Self::load(&self.context, &ptx)?.log.clone())
+        Ok(Self::load(&self.object.context, &ptx)?.log.clone())
     }
 
     pub fn static_shared_bytes(&self, function: Kernel) -> Result<usize> {
@@ -195,32 +184,15 @@ impl LoadedModule {
     }
 
     fn bytes(&self, function: Kernel, attribute: c_uint) -> Result<usize> {
-        let mut bytes = 0;
+        let (api, mut bytes) = (self.object.context.api, 0);
         // SAFETY: the function is this module's, and it writes one integer.
-        unsafe {
-            call!(
-                self.context.api,
-                cuFuncGetAttribute(&mut bytes, attribute, function.0)
-            )
-        }?;
+        unsafe { call!(api, cuFuncGetAttribute(&mut bytes, attribute, function.0)) }?;
         Ok(bytes as usize)
     }
 
     pub fn allow_dynamic_shared(&self, function: Kernel, bytes: usize) -> Result<()> {
+        let (api, attribute) = (self.object.context.api, MAX_DYNAMIC_SHARED_SIZE_BYTES);
         // SAFETY: the function is this module's.
-        unsafe {
-            call!(
-                self.context.api,
-                cuFuncSetAttribute(function.0, MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes as c_int)
-            )
-        }
-    }
-}
-
-impl Drop for LoadedModule {
-    fn drop(&mut self) {
-        // SAFETY: its owner drops it only when none of its kernels is queued.
-        self.context
-            .release(|api| unsafe { call!(api, cuModuleUnload(self.handle)) });
+        unsafe { call!(api, cuFuncSetAttribute(function.0, attribute, bytes as _)) }
     }
 }

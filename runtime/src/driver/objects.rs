@@ -6,14 +6,12 @@ use std::sync::Arc;
 
 use super::Context;
 use super::api::{Handle, call};
+use super::context::{Object, object};
 use crate::error::Result;
 
-const PORTABLE_AND_MAPPED: c_uint = 1 | 2;
+pub const PORTABLE_AND_MAPPED: c_uint = 1 | 2;
 
-pub struct Array {
-    context: Arc<Context>,
-    handle: Handle,
-}
+pub struct Array(Object);
 
 impl Array {
     pub fn new(
@@ -41,30 +39,16 @@ impl Array {
             );
             error.clone().recast(error.kind(), message)
         })?;
-        Ok(Self {
-            context: context.clone(),
-            handle,
-        })
+        Ok(Self(object!(context, handle, cuArrayDestroy)))
     }
 
     pub fn handle(&self) -> u64 {
-        self.handle.0.expose_provenance() as u64
-    }
-}
-
-impl Drop for Array {
-    fn drop(&mut self) {
-        // SAFETY: its owner drops it only when the device has finished with it.
-        self.context
-            .release(|api| unsafe { call!(api, cuArrayDestroy(self.handle)) });
+        self.0.handle.0.expose_provenance() as u64
     }
 }
 
 /// Keeps host memory pinned and mapped.
-pub struct Registration {
-    context: Arc<Context>,
-    start: Handle,
-}
+pub struct Registration(Object);
 
 impl Registration {
     /// # Safety
@@ -78,30 +62,23 @@ impl Registration {
             );
             error.clone().recast(error.kind(), message)
         })?;
-        Ok(Self {
-            context: context.clone(),
-            start: Handle(start),
-        })
+        Ok(Self(object!(context, Handle(start), cuMemHostUnregister)))
     }
 
     pub fn device(&self) -> Result<u64> {
-        let (_entered, mut address) = (self.context.enter()?, 0);
-        // SAFETY: the memory is mapped, and it writes one address.
-        unsafe {
-            call!(
-                self.context.api,
-                cuMemHostGetDevicePointer_v2(&mut address, self.start.0, 0)
-            )
-        }?;
-        Ok(address)
+        let (_entered, host) = (self.0.context.enter()?, self.0.handle.0);
+        // SAFETY: the memory is mapped.
+        unsafe { self.0.context.mapped_address(host) }
     }
 }
 
-impl Drop for Registration {
-    fn drop(&mut self) {
-        // SAFETY: its owner drops it only when the device has finished with the memory.
-        self.context
-            .release(|api| unsafe { call!(api, cuMemHostUnregister(self.start.0)) });
+impl Context {
+    /// The device's address of mapped memory, which may differ from the `host`'s.
+    pub unsafe fn mapped_address(&self, host: *mut c_void) -> Result<u64> {
+        let (api, mut address) = (self.api, 0);
+        // SAFETY: the caller has mapped it and made the context current, and it writes one address.
+        unsafe { call!(api, cuMemHostGetDevicePointer_v2(&mut address, host, 0)) }?;
+        Ok(address)
     }
 }
 
@@ -133,9 +110,6 @@ impl Context {
 
     pub fn default_stream_idle(&self) -> Result<bool> {
         // SAFETY: the null stream always exists.
-        match unsafe { call!(self.api, cuStreamQuery(Handle::NULL)) } {
-            Err(error) if error.driver_code() == Some(super::api::NOT_READY) => Ok(false),
-            result => result.map(|()| true),
-        }
+        unsafe { self.api.idle(Handle::NULL) }
     }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::api::{Handle, Resource, call};
+use super::context::{Object, object};
 use super::{Context, Stream};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -14,19 +15,6 @@ const INVALID_VALUE: u32 = 1;
 const NOT_SUPPORTED: u32 = 801;
 const INVALID_RESOURCE_CONFIGURATION: u32 = 915;
 
-struct Green {
-    handle: Handle,
-    primary: Arc<Context>,
-}
-
-impl Drop for Green {
-    fn drop(&mut self) {
-        // SAFETY: it is alive, and its stream has been destroyed.
-        self.primary
-            .release(|api| unsafe { call!(api, cuGreenCtxDestroy(self.handle)) });
-    }
-}
-
 /// Some SMs, and a stream whose kernels run on only those. Memory and modules stay the primary
 /// context's.
 pub struct Part {
@@ -34,7 +22,7 @@ pub struct Part {
     pub stream: Stream,
     context: Handle,
     sm_count: usize,
-    _green: Green,
+    _green: Object,
 }
 
 impl Part {
@@ -56,10 +44,7 @@ impl Part {
                 cuGreenCtxCreate(&mut handle, description, device, WITH_DEFAULT_STREAM)
             )?;
         }
-        let green = Green {
-            handle,
-            primary: primary.clone(),
-        };
+        let green = object!(primary, handle, cuGreenCtxDestroy);
         // SAFETY: the green context is alive, and the pop undoes the push. A stream belongs to the
         // context that is current; driver 550 has no more direct way to make one there.
         let stream = unsafe {
@@ -148,7 +133,7 @@ impl RemainingSms {
     /// A `CUstream`, or `cudaStream_t`, that does not synchronise with the default stream. Any
     /// thread may use it.
     pub fn raw_stream(&self) -> *mut c_void {
-        self.0.stream.handle.0
+        self.0.stream.handle().0
     }
 
     /// A `CUcontext`, for making more streams. The driver lets it be current on only one thread at

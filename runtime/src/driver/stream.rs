@@ -4,7 +4,8 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use super::api::{Handle, LaunchConfig, NOT_READY, call};
+use super::api::{Api, Handle, LaunchConfig, call};
+use super::context::{Object, object};
 use super::{Context, Kernel};
 use crate::error::Result;
 
@@ -22,10 +23,7 @@ pub struct Shape {
 }
 
 /// The calls here need the stream's context to be current.
-pub struct Stream {
-    pub(super) context: Arc<Context>,
-    pub handle: Handle,
-}
+pub struct Stream(Object);
 
 impl Stream {
     /// A stream of the highest priority, whose blocks are first in line for a free SM.
@@ -40,14 +38,9 @@ impl Stream {
 
     /// `priority` chooses from the least and the greatest, which is the lower number.
     fn new(context: &Arc<Context>, priority: fn(c_int, c_int) -> c_int) -> Result<Self> {
-        let (mut least, mut greatest) = (0, 0);
+        let (api, mut least, mut greatest) = (context.api, 0, 0);
         // SAFETY: it writes two integers.
-        unsafe {
-            call!(
-                context.api,
-                cuCtxGetStreamPriorityRange(&mut least, &mut greatest)
-            )
-        }?;
+        unsafe { call!(api, cuCtxGetStreamPriorityRange(&mut least, &mut greatest)) }?;
         Self::with_priority(context, priority(least, greatest))
     }
 
@@ -65,10 +58,7 @@ impl Stream {
                 cuStreamCreateWithPriority(&mut handle, NON_BLOCKING, priority)
             )
         }?;
-        Ok(Self {
-            context: context.clone(),
-            handle,
-        })
+        Ok(Self(object!(context, handle, cuStreamDestroy_v2)))
     }
 
     /// Queues a kernel.
@@ -87,35 +77,26 @@ impl Stream {
             blocks: [shape.blocks, 1, 1],
             threads: [shape.threads.0, shape.threads.1, 1],
             shared_bytes: shape.shared_bytes,
-            stream: self.handle,
+            stream: self.handle(),
             attributes: &early,
             attribute_count: shape.early.into(),
         };
-        let arguments = arguments.as_mut_ptr();
+        let (api, arguments, none) = (self.api(), arguments.as_mut_ptr(), ptr::null_mut());
         // SAFETY: the caller's promise. The driver copies the arguments before it returns.
-        unsafe {
-            call!(
-                self.context.api,
-                cuLaunchKernelEx(&config, kernel.0, arguments, ptr::null_mut())
-            )
-        }
+        unsafe { call!(api, cuLaunchKernelEx(&config, kernel.0, arguments, none)) }
     }
 
     /// Whether all its work has ended. This is also where a fault shows.
     pub fn idle(&self) -> Result<bool> {
-        let api = self.context.api;
         // SAFETY: the stream is alive.
-        match api.cuStreamQuery.map(|query| unsafe { query(self.handle) }) {
-            Some(NOT_READY) => Ok(false),
-            code => api.check("cuStreamQuery", code).map(|()| true),
-        }
+        unsafe { self.api().idle(self.handle()) }
     }
-}
 
-impl Drop for Stream {
-    fn drop(&mut self) {
-        // SAFETY: the stream is alive, and the driver lets its work finish.
-        self.context
-            .release(|api| unsafe { call!(api, cuStreamDestroy_v2(self.handle)) });
+    pub fn handle(&self) -> Handle {
+        self.0.handle
+    }
+
+    pub(super) fn api(&self) -> &'static Api {
+        self.0.context.api
     }
 }

@@ -6,10 +6,9 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::ptr;
 use std::sync::Arc;
 
-use crate::driver::{Context, call};
+use crate::driver::{Context, PORTABLE_AND_MAPPED, call};
 use crate::error::{Error, Result};
 
-const PORTABLE_AND_MAPPED: c_uint = 1 | 2;
 const WRITE_COMBINED: c_uint = 4;
 
 /// Zeroed, page-aligned host memory with a device address. On the GPU, dropping it waits for
@@ -43,13 +42,9 @@ impl Mapped {
             len,
             context: Some(context.clone()),
         };
-        // SAFETY: the allocation is mapped and that long. Its device address may differ from its
-        // host address, so the driver is always asked.
+        // SAFETY: the allocation is mapped and that long.
         unsafe {
-            call!(
-                context.api,
-                cuMemHostGetDevicePointer_v2(&mut memory.device, host, 0)
-            )?;
+            memory.device = context.mapped_address(host)?;
             memory.host.write_bytes(0, len);
         }
         flush_write_combining();

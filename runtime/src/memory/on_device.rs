@@ -26,13 +26,9 @@ impl OnDevice {
     }
 
     pub fn zero(&self, stream: &Stream) -> Result<()> {
+        let (api, stream) = (self.context.api, stream.handle());
         // SAFETY: the range is this allocation, whose free waits for the stream.
-        unsafe {
-            call!(
-                self.context.api,
-                cuMemsetD8Async(self.address, 0, self.len, stream.handle)
-            )
-        }
+        unsafe { call!(api, cuMemsetD8Async(self.address, 0, self.len, stream)) }
     }
 }
 

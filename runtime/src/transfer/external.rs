@@ -62,8 +62,8 @@ impl External<'_> {
                 return CudaEvent::at_end_of(context, self.handle);
             }
             let relay = Stream::ordinary(context)?;
-            context.hold_for_event(relay.handle, self.handle)?;
-            CudaEvent::at_end_of(context, relay.handle)
+            context.hold_for_event(relay.handle(), self.handle)?;
+            CudaEvent::at_end_of(context, relay.handle())
         }
     }
 
@@ -100,8 +100,8 @@ impl External<'_> {
         unsafe {
             if self.is_event {
                 let relay = Stream::ordinary(context)?;
-                context.hold_for_word(relay.handle, address, value)?;
-                context.record(self.handle, relay.handle)?;
+                context.hold_for_word(relay.handle(), address, value)?;
+                context.record(self.handle, relay.handle())?;
             } else {
                 context.hold_for_word(self.handle, address, value)?;
             }

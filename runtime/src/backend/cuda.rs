@@ -24,7 +24,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{FillKernel, Mapped, OnDevice};
 use crate::program::{LIMITS, Manifest, Program, Stack, Target, frames};
 use crate::settings::Settings;
-use crate::sync::{deadline, poll_until};
+use crate::sync::{deadline, poll_driver};
 
 const MANIFEST_BYTES: usize = 1 << 20;
 /// Where `warpmail_describe` puts the text, after its length.
@@ -230,12 +230,7 @@ impl Kernels {
     /// Waits for the work that the stream has just been given.
     fn finish(&mut self, limit: Option<Instant>) -> Result<()> {
         self.busy = true;
-        let mut idle = Ok(false);
-        poll_until(limit, || {
-            idle = self.stream.idle();
-            !matches!(idle, Ok(false))
-        });
-        self.busy = !idle?;
+        self.busy = !poll_driver(limit, || self.stream.idle())?;
         if self.busy {
             return Err(Error::new(
                 ErrorKind::Timeout,

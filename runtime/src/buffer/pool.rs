@@ -16,7 +16,7 @@ use crate::driver::{Context, Extent, Stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Mapped, OnDevice, flush_write_combining};
 use crate::settings::Settings;
-use crate::sync::{Mutex, Notify, Process, deadline, poll_until};
+use crate::sync::{Mutex, Notify, Process, deadline, poll_driver};
 
 /// Buffers are aligned to this, and so never share a cache line on either side.
 const GRANULE: usize = 256;
@@ -33,6 +33,7 @@ pub enum Memory {
 
 struct Chunk {
     memory: Memory,
+    device: u64,
     host: u64,
     len: usize,
     free: RangeAllocator<usize>,
@@ -56,6 +57,17 @@ struct Piece {
     range: Range<usize>,
 }
 
+impl Chunk {
+    fn cut(&mut self, bytes: usize) -> Option<Piece> {
+        let range = self.free.allocate_range(bytes).ok()?;
+        Some(Piece {
+            device: self.device,
+            host: self.host,
+            range,
+        })
+    }
+}
+
 impl Pool {
     fn new(setting: &'static str, limit: usize) -> Mutex<Self> {
         Mutex::new(Self {
@@ -68,17 +80,9 @@ impl Pool {
 
     /// Cuts `bytes` from a chunk of at most `largest`.
     fn cut(&mut self, memory: Memory, bytes: usize, largest: usize) -> Option<Piece> {
-        self.chunks
-            .iter_mut()
-            .filter(|(_, chunk)| chunk.memory == memory && chunk.len <= largest)
-            .find_map(|(&device, chunk)| {
-                let (host, range) = (chunk.host, chunk.free.allocate_range(bytes).ok()?);
-                Some(Piece {
-                    device,
-                    host,
-                    range,
-                })
-            })
+        (self.chunks.values_mut())
+            .filter(|chunk| chunk.memory == memory && chunk.len <= largest)
+            .find_map(|chunk| chunk.cut(bytes))
     }
 
     /// Takes out the unused chunks, if that makes room for `bytes`.
@@ -93,17 +97,9 @@ impl Pool {
     }
 
     fn full(&self, bytes: usize) -> Error {
-        let Self {
-            setting,
-            limit,
-            reserved,
-            ..
-        } = self;
-        let free: usize = self
-            .chunks
-            .values()
-            .map(|chunk| chunk.free.total_available())
-            .sum();
+        let (setting, limit, reserved) = (self.setting, self.limit, self.reserved);
+        let chunks = self.chunks.values();
+        let free: usize = chunks.map(|chunk| chunk.free.total_available()).sum();
         let message = format!(
             "a buffer of {bytes} bytes does not fit: `{setting}` is {limit}, the pool holds {reserved}, and buffers use {} of \
              that: drop some buffers, or raise `{setting}`",
@@ -165,9 +161,7 @@ impl Pools {
 
     /// `len` zeroed elements.
     pub fn allocate<T>(self: &Arc<Self>, memory: Memory, len: usize) -> Result<Allocation> {
-        if self.process.forked() {
-            return Err(Error::forked());
-        }
+        self.process.check()?;
         let bytes = Span::bytes_of::<T>(len, 1)?;
         let piece = match bytes {
             0 => Piece {
@@ -242,21 +236,13 @@ impl Pools {
             self.free_queue.dispose(evicted);
         }
         let mut pool = self.pool(memory).lock();
-        let (device, mut chunk) = chunk.inspect_err(|_| pool.reserved -= len)?;
-        let range = chunk
-            .free
-            .allocate_range(bytes)
-            .map_err(|_| pool.full(bytes))?;
-        let host = chunk.host;
-        pool.chunks.insert(device, chunk);
-        Ok(Piece {
-            device,
-            host,
-            range,
-        })
+        let mut chunk = chunk.inspect_err(|_| pool.reserved -= len)?;
+        let piece = chunk.cut(bytes).ok_or_else(|| pool.full(bytes))?;
+        pool.chunks.insert(chunk.device, chunk);
+        Ok(piece)
     }
 
-    fn chunk(&self, memory: Memory, len: usize) -> Result<(u64, Chunk)> {
+    fn chunk(&self, memory: Memory, len: usize) -> Result<Chunk> {
         let _entered = self.context.as_deref().map(Context::enter).transpose()?;
         let mapped = |pages: Mapped| {
             let (device, host) = (pages.device(), pages.host().expose_provenance() as u64);
@@ -274,17 +260,14 @@ impl Pools {
                 memory == Memory::WriteCombined,
             )?),
         };
-        let free = RangeAllocator::new(0..len);
-        Ok((
+        Ok(Chunk {
+            memory,
             device,
-            Chunk {
-                memory,
-                host,
-                len,
-                free,
-                _backing: backing,
-            },
-        ))
+            host,
+            len,
+            free: RangeAllocator::new(0..len),
+            _backing: backing,
+        })
     }
 
     fn zero(
@@ -318,12 +301,7 @@ impl Pools {
 
     /// Waits until `idle` says so, for at most the pools' timeout.
     pub fn settle(&self, what: &str, idle: impl Fn() -> Result<bool>) -> Result<()> {
-        let mut last = Ok(false);
-        poll_until(deadline(self.timeout), || {
-            last = idle();
-            !matches!(last, Ok(false))
-        });
-        last?.then_some(()).ok_or_else(|| {
+        poll_driver(deadline(self.timeout), idle)?.then_some(()).ok_or_else(|| {
             let message = format!(
                 "the GPU did not {what} within `start_timeout`, which is {:?}: raise that or `spare_sms`",
                 self.timeout

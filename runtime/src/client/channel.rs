@@ -96,9 +96,7 @@ impl Channel {
                 ),
             ));
         }
-        if mailbox.process.forked() {
-            return Err(Error::forked());
-        }
+        mailbox.process.check()?;
         let take = |index: &usize| mailbox.lanes[*index].take();
         let idle = (0..count)
             .rev()

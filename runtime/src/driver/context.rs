@@ -69,9 +69,7 @@ impl Context {
     /// Meanwhile the thread's capture mode is relaxed. Otherwise its calls would break a graph
     /// that another thread, PyTorch's for instance, is capturing.
     pub fn enter(&self) -> Result<Entered<'_>> {
-        if self.process.forked() {
-            return Err(crate::error::Error::forked());
-        }
+        self.process.check()?;
         // SAFETY: the context is retained.
         unsafe { call!(self.api, cuCtxPushCurrent_v2(self.handle)) }?;
         let mut entered = Entered {

@@ -30,6 +30,10 @@ impl Lane {
         )
     }
 
+    fn look_all(&self) -> impl Iterator<Item = (RequestId, u64)> {
+        (0..self.slots.len()).map(|slot| self.look(slot))
+    }
+
     #[inline(always)]
     pub(super) fn mark(&self, id: RequestId, state: u64) {
         self.slot(id)
@@ -45,17 +49,11 @@ impl Lane {
 
     /// Gives up the request. Its slot is reaped, and `retained` dropped, after its reply.
     pub fn abandon(&self, id: RequestId, retained: Option<Retained>) {
-        let state = if retained.is_some() {
-            state::RETAINING
-        } else {
-            state::ABANDONED
-        };
-        if retained.is_some() {
+        let mut state = state::ABANDONED;
+        if let Some(retained) = retained {
+            state = state::RETAINING;
             // One that is still there belongs to a handler that may be running.
-            std::mem::forget(std::mem::replace(
-                &mut *self.extras_of(id).retained.lock(),
-                retained,
-            ));
+            std::mem::forget(self.extras_of(id).retained.lock().replace(retained));
         }
         self.mark(id, state);
         self.note_abandoned();
@@ -102,7 +100,7 @@ impl Lane {
         if !self.has_abandoned.load(Relaxed) || !self.has_abandoned.swap(false, AcqRel) {
             return;
         }
-        for (id, state) in (0..self.slots.len()).map(|slot| self.look(slot)) {
+        for (id, state) in self.look_all() {
             if state >= state::ABANDONED && !self.reap(id, state) {
                 self.note_abandoned();
             }
@@ -114,16 +112,12 @@ impl Lane {
         let free = |&(id, state): &(RequestId, u64)| {
             state == state::FREE || state >= state::ABANDONED && self.reap(id, state)
         };
-        (0..self.slots.len())
-            .map(|slot| self.look(slot))
-            .filter(free)
-            .count()
+        self.look_all().filter(free).count()
     }
 
     /// Whether every slot holds a reply that waits for its owner.
     pub fn exhausted(&self) -> bool {
-        (0..self.slots.len())
-            .map(|slot| self.look(slot))
+        self.look_all()
             .all(|(id, state)| state == state::HELD && self.head_arrived(id))
     }
 

@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::lane::{End, Lane};
 use crate::mailbox::{Health, Mailbox};
 use crate::settings::Residency;
-use crate::sync::{deadline, poll_until};
+use crate::sync::{deadline, poll_driver, poll_until};
 
 const LONGEST_TICK: Duration = Duration::from_millis(1);
 /// How often it looks while the kernel is leaving.
@@ -64,10 +64,9 @@ impl Launcher {
             result = self.step().map(|nap| self.mailbox.launcher.wake.wait(nap));
         }
         let left = self.await_exit(result.err());
-        self.engine
-            .sms()
-            .into_iter()
-            .for_each(|sms| sms.release(true));
+        if let Some(sms) = self.engine.sms() {
+            sms.release(true);
+        }
         self.pauses.announce_off_gpu();
         if left {
             tracing::info!(
@@ -95,19 +94,15 @@ impl Launcher {
         }
         if self.retired != self.launch.lease {
             self.retired = self.launch.lease;
-            self.mailbox
-                .lanes
-                .iter()
-                .for_each(|lane| lane.retire(self.retired));
+            (self.mailbox.lanes.iter()).for_each(|lane| lane.retire(self.retired));
         }
         if !self.engine.idle()? {
             return Ok(Some(SHORT_TICK));
         }
         self.last_to_leave = self.launch.lease;
-        self.engine
-            .sms()
-            .into_iter()
-            .for_each(|sms| sms.release(resting));
+        if let Some(sms) = self.engine.sms() {
+            sms.release(resting);
+        }
         if !resting {
             self.announce(Health::Serving);
             return Ok(Some(SM_TICK));
@@ -123,20 +118,15 @@ impl Launcher {
 
     /// Whether the other runtimes of the process leave room for this one's leases.
     fn hold_sms(&mut self) -> bool {
-        let (mailbox, arrived) = (
-            &self.mailbox,
-            self.mailbox.reached_since(self.last_to_leave),
-        );
-        let needed = || !mailbox.started() || !mailbox.lanes.iter().all(Lane::drained);
+        let mailbox = &self.mailbox;
+        let arrived = mailbox.reached_since(self.last_to_leave);
+        let needed = || !mailbox.started() || !mailbox.drained();
         (self.engine.sms()).is_none_or(|sms| sms.hold(arrived, needed))
     }
 
     fn serve(&mut self) -> Result<Option<Duration>> {
-        let begun = self
-            .mailbox
-            .lanes
-            .iter()
-            .any(|lane| lane.lease_status().lease == self.launch.lease);
+        let mut statuses = self.mailbox.lanes.iter().map(Lane::lease_status);
+        let begun = statuses.any(|status| status.lease == self.launch.lease);
         let (due, tick) = match self.mailbox.settings.residency {
             Residency::Leased(lease) => (begun, (lease / 4).min(LONGEST_TICK)),
             // A dedicated lease ends only when it is retired, or after a panic.
@@ -185,7 +175,7 @@ impl Launcher {
             // Not at every tick, since reading a lane's tail takes that line from its caller.
             *read_at = now;
             let submitted = lanes.iter().map(Lane::submitted).sum();
-            if mem::replace(count, submitted) != submitted || !lanes.iter().all(Lane::drained) {
+            if mem::replace(count, submitted) != submitted || !self.mailbox.drained() {
                 *since = now;
             }
             // The first lease must arrive, or start-up would never see the kernel.
@@ -204,14 +194,8 @@ impl Launcher {
 
     /// Waits for the last lease to end, and tells whether it certainly has. A stuck handler keeps
     /// this thread here, and with it the memory, for as long as it runs.
-    fn await_exit(&mut self, mut error: Option<Error>) -> bool {
-        if error.is_none() {
-            poll_until(None, || {
-                self.engine
-                    .idle()
-                    .unwrap_or_else(|cause| error.replace(cause).is_none())
-            });
-        }
+    fn await_exit(&mut self, error: Option<Error>) -> bool {
+        let error = error.or_else(|| poll_driver(None, || self.engine.idle()).err());
         let Some(error) = error else { return true };
         let fault = is_fault(&error);
         self.mailbox.fail(error);

@@ -66,9 +66,7 @@ impl Pause {
         pauses: &Arc<Pauses>,
         timeout: Duration,
     ) -> Result<Self> {
-        if mailbox.process.forked() {
-            return Err(Error::forked());
-        }
+        mailbox.process.check()?;
         pauses.state.lock().count += 1;
         let pause = Self {
             mailbox: mailbox.clone(),

@@ -161,6 +161,11 @@ impl Mailbox {
         self.reached_since(self.settings.first_lease.wrapping_sub(1))
     }
 
+    /// Whether every accepted request has its reply.
+    pub fn drained(&self) -> bool {
+        self.lanes.iter().all(Lane::drained)
+    }
+
     /// Whether every lane has ended.
     pub fn ended(&self) -> bool {
         self.lanes.iter().all(|lane| lane.end().is_some())
@@ -168,10 +173,8 @@ impl Mailbox {
 
     /// Ends the lanes that have not ended by themselves.
     pub fn end_with(&self, end: End) {
-        self.lanes
-            .iter()
-            .filter(|lane| lane.end().is_none())
-            .for_each(|lane| lane.end_with(end));
+        let open = self.lanes.iter().filter(|lane| lane.end().is_none());
+        open.for_each(|lane| lane.end_with(end));
         self.monitor.wake.notify();
     }
 

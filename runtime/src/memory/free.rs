@@ -12,7 +12,7 @@ use std::time::Duration;
 use crossbeam::queue::SegQueue;
 
 use crate::error::Result;
-use crate::sync::{contain, deadline, passed, poll_until, spawn};
+use crate::sync::{contain, deadline, passed, poll_for, poll_until, spawn};
 
 /// Ample for the holds of a runtime that has just stopped to end.
 const HOLD_GRACE: Duration = Duration::from_millis(5);
@@ -22,11 +22,7 @@ pub static FREE_LOCK: FreeLock = FreeLock(AtomicIsize::new(0));
 
 /// Frees once no stream is held. Every hold has a limit, and a kill or a fault ends it.
 pub fn discard(item: impl Sized) {
-    let mut guard = None;
-    poll_until(None, || {
-        guard = FREE_LOCK.free();
-        guard.is_some()
-    });
+    let _guard = poll_for(None, || FREE_LOCK.free());
     contain(|| drop(item));
 }
 

@@ -197,17 +197,13 @@ impl Runtime {
     /// [`Runtime::kill`]; or that method's errors.
     pub fn shutdown(&self, timeout: Duration) -> Result<()> {
         let (mailbox, limit) = (&self.mailbox, deadline(timeout));
-        if mailbox.process.forked() {
-            return Err(Error::forked());
-        }
+        mailbox.process.check()?;
         // The lanes stay open for as long as accepted chains may have requests to send.
         self.transfers.close();
         let chains_drained = poll_until(limit, || mailbox.stopping() || self.transfers.drained());
         mailbox.close();
-        let drained = chains_drained
-            && poll_until(limit, || {
-                mailbox.stopping() || mailbox.lanes.iter().all(Lane::drained)
-            });
+        let drained =
+            chains_drained && poll_until(limit, || mailbox.stopping() || mailbox.drained());
         self.stop(limit)?;
         if drained {
             return Ok(());
@@ -228,35 +224,23 @@ impl Runtime {
     /// error too, and the memory that it can reach is kept until it does return. After a fault,
     /// that error.
     pub fn kill(&self, timeout: Duration) -> Result<()> {
-        if self.mailbox.process.forked() {
-            return Err(Error::forked());
-        }
+        self.mailbox.process.check()?;
         self.stop(deadline(timeout))
     }
 
     fn stop(&self, limit: Option<Instant>) -> Result<()> {
         let mailbox = &self.mailbox;
         let stuck = |lane: &Lane| lane.end().is_none_or(|end| !end.confirmed());
-        // A waiter frees its slot as soon as the lane ends, so the culprit is looked up first.
-        let culprit = || {
-            let (index, lane) = mailbox
-                .lanes
-                .iter()
-                .enumerate()
-                .find(|(_, lane)| stuck(lane))?;
-            Some((
-                index,
-                lane.oldest_unanswered()
-                    .map_or("a handler".to_owned(), |id| {
-                        format!("`{}`", mailbox.operation(lane, id))
-                    }),
-            ))
-        };
         mailbox.stop();
-        poll_until(limit.map(|limit| limit.max(Instant::now() + GRACE)), || {
-            mailbox.ended()
+        let limit = limit.map(|limit| limit.max(Instant::now() + GRACE));
+        poll_until(limit, || mailbox.ended());
+        // A waiter frees its slot as soon as the lane ends, so the culprit is looked up first.
+        let culprit = mailbox.lanes.iter().position(stuck).map(|index| {
+            let lane = &mailbox.lanes[index];
+            let name = |id| format!("`{}`", mailbox.operation(lane, id));
+            let handler = lane.oldest_unanswered().map(name);
+            (index, handler.unwrap_or_else(|| "a handler".to_owned()))
         });
-        let culprit = culprit();
         mailbox.end_with(End::Unconfirmed);
         if culprit.is_none() {
             self.join_threads();

@@ -52,19 +52,35 @@ pub fn passed(deadline: Option<Instant>) -> bool {
 }
 
 /// Waits for something that nobody announces, off the path of any request: yields at first, then
-/// naps. Returns whether it happened in time.
-pub fn poll_until(deadline: Option<Instant>, mut done: impl FnMut() -> bool) -> bool {
+/// naps. Returns what `look` found, if that was in time.
+pub fn poll_for<T>(deadline: Option<Instant>, mut look: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
-    while !done() {
-        if passed(deadline) {
-            return false;
+    loop {
+        let found = look();
+        if found.is_some() || passed(deadline) {
+            return found;
         }
         match start.elapsed() {
             waited if waited < Duration::from_micros(500) => thread::yield_now(),
             waited => thread::sleep((waited / 16).min(Duration::from_millis(5))),
         }
     }
-    true
+}
+
+/// The same for a condition. Returns whether it came true in time.
+pub fn poll_until(deadline: Option<Instant>, mut done: impl FnMut() -> bool) -> bool {
+    poll_for(deadline, || done().then_some(())).is_some()
+}
+
+/// The same for a question to the driver, whose error ends the wait.
+pub fn poll_driver(
+    deadline: Option<Instant>,
+    mut done: impl FnMut() -> Result<bool>,
+) -> Result<bool> {
+    poll_for(deadline, || {
+        Some(done()).filter(|answer| !matches!(answer, Ok(false)))
+    })
+    .unwrap_or(Ok(false))
 }
 
 /// Lets other threads have this core for a moment, if any want it. On a core with a thread that
@@ -117,6 +133,11 @@ impl Process {
         // SAFETY: the handler only adds to an atomic, which is safe after a fork.
         WATCH.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
         Self(FORKS.load(Relaxed))
+    }
+
+    /// Fails in a forked child.
+    pub fn check(self) -> Result<()> {
+        (!self.forked()).then_some(()).ok_or_else(Error::forked)
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Transfers;
@@ -79,12 +80,7 @@ impl External<'_> {
         let guard = await_frees(transfers, limit)?;
         let spare = transfers.hold_words.lock().pop();
         let word = spare.map_or_else(|| transfers.pools.allocate::<u32>(Memory::Mapped, 1), Ok)?;
-        let (address, value) = (
-            word.span.base,
-            atomic(&word)
-                .load(std::sync::atomic::Ordering::Relaxed)
-                .wrapping_add(1),
-        );
+        let (address, value) = (word.span.base, atomic(&word).load(Relaxed).wrapping_add(1));
         let hold = StreamHold {
             word: Some(word),
             value,

@@ -88,9 +88,7 @@ impl Transfers {
     }
 
     pub(super) fn submit(&self, plan: ChainPlan) -> Result<Arc<Status>> {
-        if self.mailbox.process.forked() {
-            return Err(Error::forked());
-        }
+        self.mailbox.process.check()?;
         let mut accepted = self.accepted.lock();
         if accepted.closed || self.mailbox.stopping() {
             return Err(self.mailbox.closed_error());

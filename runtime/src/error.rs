@@ -1,4 +1,4 @@
-//! The one error type.
+//! Errors, and their kinds.
 
 use std::borrow::Cow;
 use std::fmt;

@@ -1,4 +1,4 @@
-//! Which buffers fit which of an operation's declarations.
+//! Which buffers fit which of an operation's declarations, and how a request describes them.
 
 use warpmail_device::abi::BufferArg;
 use warpmail_device::{In, In2d, Message, Out, Out2d};

@@ -80,15 +80,8 @@ impl<T: Message, B: Deref<Target = [T]>> Pitched<B> {
     where
         B: DerefMut,
     {
-        let (
-            Span {
-                width,
-                height,
-                pitch,
-                ..
-            },
-            mut rest,
-        ) = (self.span, &mut *self.buffer);
+        let (width, height, pitch) = (self.width(), self.height(), self.pitch());
+        let mut rest = &mut *self.buffer;
         (0..height).map(move |_| {
             let all = std::mem::take(&mut rest);
             let (row, after) = all.split_at_mut(pitch.min(all.len()));

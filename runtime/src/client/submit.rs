@@ -74,7 +74,7 @@ impl Channel {
         }
     }
 
-    /// Counting the slots also frees those of dropped tickets with buffers, which a write guard cannot.
+    /// Counting the slots also frees those of dropped tickets with buffers, which a push cannot.
     #[cold]
     #[inline(never)]
     unsafe fn attempt_in_turn(

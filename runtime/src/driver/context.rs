@@ -1,4 +1,4 @@
-//! A device's primary context, which the rest of the process shares.
+//! A device's primary context, which the rest of the process shares, and the objects made in it.
 
 use std::ffi::c_uint;
 use std::marker::PhantomData;

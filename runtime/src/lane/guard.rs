@@ -101,7 +101,7 @@ impl Lane {
             .and_then(|tail| self.try_guard(tail))
     }
 
-    /// Refuses shared guards, unless the lane is taken already. Returns once the last has ended.
+    /// Refuses shared guards, unless the lane is taken already. Returns once none is held.
     pub fn take(&self) -> bool {
         let (tail, backoff) = (&self.producer.tail, Backoff::new());
         if tail.fetch_or(TAKEN, AcqRel) & TAKEN != 0 {
@@ -122,7 +122,7 @@ impl Lane {
         self.producer.tail.fetch_and(!TAKEN, AcqRel);
     }
 
-    /// Refuses every later guard. One that has begun still adds its requests.
+    /// Refuses every later guard. One that is held still adds its requests.
     pub fn close(&self) {
         self.producer.tail.fetch_or(CLOSED, AcqRel);
     }

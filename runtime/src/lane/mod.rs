@@ -59,7 +59,7 @@ pub struct LaneParts {
     pub copies: usize,
     pub write_combined: bool,
     pub first_seq: u64,
-    /// Rung by the first request after the lane was parked.
+    /// Notified by the first request after the lane was parked.
     pub launcher: Arc<Notify>,
     pub params: Arc<ParamStore>,
 }

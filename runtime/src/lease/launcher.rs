@@ -1,5 +1,5 @@
-//! The launcher: the thread that makes the driver calls. It loads the program, keeps a successor
-//! queued behind each lease, parks and pauses, and watches for faults.
+//! The launcher thread, once it has loaded the program. It keeps a successor queued behind each
+//! lease, parks and pauses, and watches for faults.
 
 use std::mem;
 use std::sync::Arc;
@@ -152,11 +152,8 @@ impl Launcher {
     }
 
     fn announce(&self, activity: Health) {
-        if mem::replace(
-            &mut *self.mailbox.launcher.activity.lock(),
-            activity.clone(),
-        ) != activity
-        {
+        let announced = &self.mailbox.launcher.activity;
+        if mem::replace(&mut *announced.lock(), activity.clone()) != activity {
             self.mailbox.monitor.wake.notify();
             tracing::debug!(?activity, "the runtime changed state");
         }

@@ -42,15 +42,13 @@ impl EventQueue {
         };
         for (index, page) in lanes.iter().map(Lane::page).enumerate() {
             let first = page.control.events_taken.load(Relaxed);
-            for (number, record) in (first + 1..)
-                .zip(
-                    page.records
-                        .iter()
-                        .cycle()
-                        .skip(first as usize % page.records.len().max(1)),
-                )
-                .take(page.records.len())
-            {
+            let count = page.records.len();
+            let records = page
+                .records
+                .iter()
+                .cycle()
+                .skip(first as usize % count.max(1));
+            for (number, record) in (first + 1..).zip(records).take(count) {
                 if record.number.load(Relaxed) != number {
                     break;
                 }

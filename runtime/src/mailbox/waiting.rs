@@ -85,15 +85,9 @@ impl Mailbox {
             return false;
         }
         let submitted = self.lanes_of(route).map(|(_, lane)| lane.submitted()).sum();
-        let (exhaustion, now) = (
-            &mut self.queue(route).state.lock().exhaustion,
-            Instant::now(),
-        );
-        let (_, since) = *exhaustion.insert(
-            exhaustion
-                .filter(|(count, _)| *count == submitted)
-                .unwrap_or((submitted, now)),
-        );
+        let (mut state, now) = (self.queue(route).state.lock(), Instant::now());
+        let known = state.exhaustion.filter(|(count, _)| *count == submitted);
+        let (_, since) = *state.exhaustion.insert(known.unwrap_or((submitted, now)));
         now.saturating_duration_since(since) >= EXHAUSTED_AFTER
     }
 

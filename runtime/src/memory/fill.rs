@@ -1,5 +1,5 @@
-//! What fills need beyond the driver: a kernel for 64-bit values, and *completion words*, which are words
-//! of host memory that tell of a fill's end.
+//! What fills need beyond the driver: a kernel for 64-bit values, and *completion words* in host
+//! memory, which tell of a fill's end.
 
 use std::ffi::c_void;
 use std::sync::Arc;
@@ -48,8 +48,8 @@ impl FillKernel {
         unsafe { AtomicU32::from_ptr(word.cast()) }.load(Acquire)
     }
 
-    /// Has `stream` set completion word `index` to `value` once its work so far has ended. The host sees
-    /// that a microsecond before the driver calls the stream idle.
+    /// Has `stream` set completion word `index` to `value` once its work so far has ended. The
+    /// host sees that a microsecond before the driver calls the stream idle.
     pub fn ask_completion(&self, stream: &Stream, index: usize, value: u32) -> Result<()> {
         let to = self.completions.device() + Self::offset(index) as u64;
         let word = Extent {

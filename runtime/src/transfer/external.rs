@@ -68,7 +68,7 @@ impl External<'_> {
         }
     }
 
-    /// Holds it behind a new stream hold of `status`.
+    /// Holds it until the chain of `status` lets go.
     pub(super) fn hold(
         self,
         transfers: &Transfers,
@@ -89,7 +89,7 @@ impl External<'_> {
             limit,
             _guard: guard,
         };
-        // First, since from here on a free anywhere can block this thread until the stream hold opens.
+        // First, since from here on a free anywhere can block this thread until the hold ends.
         transfers.add_hold(status, hold)?;
         // SAFETY: as in `snapshot`. The word stays mapped until its pool is freed, which waits for
         // every stream.

@@ -13,7 +13,7 @@ use crate::mailbox::Waiter;
 
 #[derive(Default)]
 pub struct ChainPlan {
-    /// Has a stream hold for each [`Step::Open`], in order. It is dropped before the steps, whose driver
+    /// Has a hold for each [`Step::Open`], in order. It is dropped before the steps, whose driver
     /// calls could wait for a held stream.
     pub status: Arc<Status>,
     pub steps: Steps,
@@ -36,7 +36,7 @@ pub enum Step {
     Move(Moves),
     Call(Box<ChainCall>),
     Await(CudaEvent),
-    /// Opens the chain's next stream hold.
+    /// Lets go of the next stream that the chain holds.
     Open,
 }
 

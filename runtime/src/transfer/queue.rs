@@ -114,7 +114,7 @@ impl Transfers {
         Ok(status)
     }
 
-    /// Gives `status` a stream hold, and has the monitor mind it.
+    /// Gives `status` a hold on a stream, and has the monitor mind it.
     pub(super) fn add_hold(&self, status: &Arc<Status>, hold: StreamHold) -> Result<()> {
         status.add_hold(hold);
         self.holding.lock().push(Arc::downgrade(status));
@@ -132,7 +132,7 @@ impl Transfers {
         self.finished.ended.fetch_add(1, Release);
     }
 
-    /// A job is counted as accepted before its caller lets go of the lock, so this cannot be negative.
+    /// A chain counts as accepted before its caller lets go of the lock, so this is never negative.
     fn unfinished(&self, accepted: &Accepted) -> u64 {
         accepted.count - self.finished.ended.load(Acquire)
     }

@@ -1,5 +1,5 @@
-//! What a chain's ticket, the transfer thread and the monitor share. Nobody holds its lock across a driver
-//! call, so a ticket can time out, and a kill end the chain, while the transfer thread is held up in one.
+//! What a chain's ticket and the runtime's threads share. Nobody holds its lock across a driver
+//! call, so a ticket can time out, and a kill end the chain, while a thread is held up in one.
 
 use std::collections::VecDeque;
 use std::mem;

@@ -8,7 +8,7 @@ use crate::backend::Gpu;
 use crate::driver::Stream;
 use crate::error::Result;
 
-/// How long a completion word is awaited alone. After that the stream is asked too, which shows a fault.
+/// How long a completion word is awaited alone. Then the stream is asked too, which shows a fault.
 const COMPLETION_WAIT: Duration = Duration::from_micros(100);
 
 pub struct TransferStream {
@@ -36,7 +36,7 @@ impl TransferStream {
     /// Queues `moves`. After an error, the earlier ones may still be under way.
     ///
     /// # Safety
-    /// The buffers are alive, and are left alone until [`TransferStream::ended`] is true or reports a fault.
+    /// The buffers are alive, and are left alone until [`Self::ended`] is true or reports a fault.
     pub unsafe fn queue(&mut self, moves: &[Move]) -> Result<()> {
         self.asked = None;
         let fills = &self.gpu.fill_kernel;

@@ -1,4 +1,4 @@
-//! The transfer worker: the thread that takes each chain from one step to the next.
+//! The transfer thread, which takes each chain from one step to the next, and how it starts.
 //!
 //! It starts a step only when the one before has finished, so nothing ever waits in the ring or in
 //! one of its streams, where it would hold up others and be out of reach of a kill. Chains take
@@ -165,7 +165,7 @@ impl Transfers {
 }
 
 impl TransferWorker<'_> {
-    /// Takes a job through `phase`, which tells whether it has ended, and returns whether it needs more.
+    /// Takes a job through `phase`, which tells whether it has ended. Returns whether it goes on.
     fn attend(
         &mut self,
         job: &mut ChainJob,

@@ -1,4 +1,4 @@
-//! Inlines the calls between a program and the serve loop, which the driver's compiler leaves.
+//! Puts a function's body in place of its calls: a service in a program, or a handler in the loop.
 //!
 //! A call costs a lone warp about a hundred cycles. A body can stand in for it because braces
 //! scope registers and labels. Whatever is not understood stays a call, which is only slower.

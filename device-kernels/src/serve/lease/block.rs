@@ -5,7 +5,7 @@ use core::hint::select_unpredictable;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use crate::abi::{PARTIAL_BYTES, SMALL_BYTES};
-use crate::platform::{self, warp, workers};
+use crate::platform::{self, workers};
 use crate::serve::lease::claim::Claim;
 use crate::wire::{
     BATCH_BYTES, CELL_BYTES, COPIES, Common, ControlPage, Head, Launch, NARROW_CELLS, PanicSite,
@@ -159,7 +159,7 @@ pub struct Polling {
 
 /// How far the lane is on its way out of the lease.
 pub struct Ending {
-    /// A handler has panicked, at `panic_site`.
+    /// A bit for each warp in which a handler has panicked, at `panic_site`.
     pub panicked: AtomicU32,
     pub panic_site: Var<PanicSite>,
     /// The workers will serve nothing more in this lease.
@@ -225,6 +225,8 @@ pub struct BlockState {
 #[cfg(target_arch = "nvptx64")]
 const STATE_AT: usize = 128;
 #[cfg(target_arch = "nvptx64")]
+const PANICKED_AT: usize = STATE_AT + core::mem::offset_of!(BlockState, ending.panicked);
+#[cfg(target_arch = "nvptx64")]
 const _: () = assert!(STATE_AT + size_of::<BlockState>() <= crate::wire::SERVE_SHARED_BYTES);
 
 impl BlockState {
@@ -263,14 +265,12 @@ impl BlockState {
 
     /// A barrier for the workers that tells whether a handler has panicked. A thread that is
     /// `panicking` joins the barrier that the others reach next, so all learn of it at the same one.
-    ///
-    /// The vote tells the other warps. The panicking thread's own warp comes from two places and
-    /// can lose the vote's result, so it reads the flag, which takes no time beside the barrier.
     #[inline(always)]
-    pub fn sync_finds_panic(&self, panicking: bool) -> bool {
-        warp::sync();
-        let flag = self.ending.panicked.load(Relaxed);
-        workers::any(panicking) | (platform::opaque(flag) != 0)
+    pub fn sync_finds_panic(&self, _panicking: bool) -> bool {
+        #[cfg(target_arch = "nvptx64")]
+        return workers::any_or_marked::<PANICKED_AT>(_panicking);
+        #[cfg(not(target_arch = "nvptx64"))]
+        return self.ending.panicked.load(Relaxed) != 0;
     }
 
     #[inline(always)]

@@ -48,12 +48,12 @@ fn a_late_cancellation_against_that_of_the_slot_s_next_request() {
     model(2, || {
         let rig = Rig::new(RigShape::TAGGED);
         let old = rig.send(ECHO, &[]).unwrap();
-        let poller = rig.spawn(move |rig| rig.lane.cancel(old));
+        let monitor = rig.spawn(move |rig| rig.lane.cancel(old));
         rig.answer(old);
         rig.collect(old).unwrap();
         let new = rig.send(ECHO, &[]).unwrap();
         rig.lane.cancel(new);
-        poller.join().unwrap();
+        monitor.join().unwrap();
         let mark = rig.lane.page().cancelled[new.slot as usize].load(Relaxed);
         assert_eq!((new.slot, mark), (old.slot, tail_tag(new.seq as u32)));
     });

@@ -62,7 +62,7 @@ fn a_fenced_batch_is_ordered() {
     round_trip(RigShape::FENCED, BATCHED, LONG);
 }
 
-/// The same for a request that no poller sees, because the workers find it behind another.
+/// The same for a request that no polling warp sees, because the workers find it behind another.
 fn behind_another(shape: RigShape, kind: RequestKind, len: usize) {
     model(1, move || {
         let (rig, message) = (

@@ -169,7 +169,7 @@ struct DeviceMemory(std::cell::UnsafeCell<[u8; 1024]>);
 pub struct Rig {
     pub lane: Lane,
     pub launcher: Arc<Notify>,
-    pub poller: Notify,
+    pub monitor: Notify,
     launch: Launch,
     pub step: AtomicU32,
     pub pages: Box<[ControlPage]>,
@@ -234,7 +234,7 @@ impl Rig {
         Arc::new(Self {
             lane,
             launcher,
-            poller: Notify::default(),
+            monitor: Notify::default(),
             launch,
             step: AtomicU32::new(0),
             pages,

@@ -89,11 +89,11 @@ impl Wake for Sleeper {
     }
 }
 
-/// Sleeps, as a caller does, until the poller says that the reply has come.
+/// Sleeps, as a caller does, until the monitor says that the reply has come.
 fn sleep_for(rig: &Rig, id: RequestId) {
     let sleeper = Arc::<Sleeper>::default();
     rig.lane.watch(id, Some(&Waker::from(sleeper.clone())));
-    rig.poller.notify();
+    rig.monitor.notify();
     sleeper.0.wait(None);
 }
 
@@ -103,10 +103,10 @@ fn sleep_against_wake() {
         let rig = Rig::new(RigShape::TAGGED);
         let id = rig.send(ECHO, &[]).unwrap();
         let device = rig.spawn(move |rig| rig.answer(id));
-        let poller = rig.spawn(|rig| {
+        let monitor = rig.spawn(|rig| {
             loop {
                 match rig.lane.wake_ready(0) {
-                    (0, 0) => rig.poller.wait(None),
+                    (0, 0) => rig.monitor.wait(None),
                     (0, _) => thread::yield_now(),
                     _ => return,
                 }
@@ -125,11 +125,11 @@ fn a_late_wake_against_the_slot_s_next_request() {
         let (old, waker) = (rig.send(ECHO, &[]).unwrap(), Waker::noop());
         rig.lane.watch(old, Some(waker));
         rig.answer(old);
-        let poller = rig.spawn(|rig| rig.lane.wake_ready(0));
+        let monitor = rig.spawn(|rig| rig.lane.wake_ready(0));
         until(|| rig.collect(old));
         let new = rig.send(ECHO, &[]).unwrap();
         rig.lane.watch(new, Some(waker));
-        poller.join().unwrap();
+        monitor.join().unwrap();
         // The new request is still watched, which is all that cancels it at a deadline.
         assert_eq!(rig.lane.wake_ready(0), (0, 1));
     });

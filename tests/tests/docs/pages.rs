@@ -158,7 +158,6 @@ fn needs_cargo_only_the_guarantees_cite_tests() {
     let mut found = Vec::new();
     let mut pages = PAGES.to_vec();
     pages.retain(|(path, _)| *path != GUARANTEES);
-    pages.retain(|(path, _)| !["docs/architecture.md", "docs/protocol.md"].contains(path));
     for (path, page) in pages {
         let folders = ["tests/tests/", "tests/programs/"].into_iter();
         let cited = (words(page).filter(is_a_test)).chain(folders.filter(|f| page.contains(f)));

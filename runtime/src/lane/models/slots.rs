@@ -114,7 +114,7 @@ fn sleep_against_wake() {
         });
         sleep_for(&rig, id);
         assert!(rig.lane.head_arrived(id));
-        join([device, poller]);
+        join([device, monitor]);
     });
 }
 

@@ -32,8 +32,7 @@ pub unsafe fn panic(block: &BlockState, file: *const u8, len: u32, line: u32) {
         platform::exit();
     }
     let kept = (len as usize).min(BATCH_BYTES);
-    let warp = 1 << (workers::thread() / 32);
-    let first = block.ending.panicked.fetch_or(warp, Relaxed) == 0;
+    let first = block.ending.panicked.swap(1, Relaxed) == 0;
     // SAFETY: the handler passes `len` readable bytes. In a batch each thread has its own entry;
     // otherwise only the first thread to panic writes the site.
     unsafe {

@@ -159,7 +159,7 @@ pub struct Polling {
 
 /// How far the lane is on its way out of the lease.
 pub struct Ending {
-    /// A bit for each warp in which a handler has panicked, at `panic_site`.
+    /// A handler has panicked, at `panic_site`.
     pub panicked: AtomicU32,
     pub panic_site: Var<PanicSite>,
     /// The workers will serve nothing more in this lease.
@@ -225,8 +225,6 @@ pub struct BlockState {
 #[cfg(target_arch = "nvptx64")]
 const STATE_AT: usize = 128;
 #[cfg(target_arch = "nvptx64")]
-const PANICKED_AT: usize = STATE_AT + core::mem::offset_of!(BlockState, ending.panicked);
-#[cfg(target_arch = "nvptx64")]
 const _: () = assert!(STATE_AT + size_of::<BlockState>() <= crate::wire::SERVE_SHARED_BYTES);
 
 impl BlockState {
@@ -268,7 +266,7 @@ impl BlockState {
     #[inline(always)]
     pub fn sync_finds_panic(&self, _panicking: bool) -> bool {
         #[cfg(target_arch = "nvptx64")]
-        return workers::any_or_marked::<PANICKED_AT>(_panicking);
+        return workers::any_from_anywhere(_panicking);
         #[cfg(not(target_arch = "nvptx64"))]
         return self.ending.panicked.load(Relaxed) != 0;
     }

@@ -111,6 +111,10 @@ impl WriteGuard<'_> {
         }
     }
 
+    /// Stores a request in the ring, and in the timed copies unless there is a backlog.
+    ///
+    /// # Safety
+    /// `id` is this guard's next, and `bytes` fit the rings and suit the operation.
     #[inline(always)]
     pub(super) unsafe fn write(&mut self, id: RequestId, kind: RequestKind, bytes: &[u8]) {
         let (parts, seq, slot) = (&self.lane.parts, id.seq as u32, id.slot as usize);

@@ -58,11 +58,8 @@ impl EventQueue {
                 release(); // E9
                 page.control.events_taken.store(number, Relaxed);
                 if kind != EVENT_KIND {
-                    log(
-                        kind,
-                        index,
-                        &bytemuck::bytes_of(&data)[..len.min(EVENT_BYTES)],
-                    );
+                    let text = &bytemuck::bytes_of(&data)[..len.min(EVENT_BYTES)];
+                    crate::sync::contain(|| log(kind, index, text));
                 } else if sender.try_send(data).is_err() {
                     self.dropped.fetch_add(1, Relaxed);
                 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::{Health, Mailbox};
 use crate::backend::Device;
 use crate::lane::{Lane, RequestId};
-use crate::sync::{NAP, Ordering, YIELD_TIME, fence, offer_core, stamp};
+use crate::sync::{NAP, Ordering, YIELD_TIME, contain, fence, offer_core, stamp};
 
 /// The longest time between two rounds of housekeeping.
 const TICK: Duration = Duration::from_millis(1);
@@ -60,14 +60,12 @@ pub fn monitor(mailbox: &Mailbox, mut also: impl FnMut() -> bool) {
                 oldests.fill(None);
             }
             looked_at = Instant::now();
-            report(mailbox, examine(mailbox, &mut oldests));
+            let trouble = examine(mailbox, &mut oldests);
+            contain(|| report(mailbox, trouble));
             let lateness = mailbox.lanes.iter().map(Lane::lateness);
             if let Some((gap, leases)) = new_stall(&mut stalls, lateness) {
-                tracing::warn!(
-                    leases,
-                    ?gap,
-                    "the mailbox stalled: other work held up its next lease"
-                );
+                let text = "the mailbox stalled: other work held up its next lease";
+                contain(|| tracing::warn!(leases, ?gap, "{text}"));
             }
         }
         let busy = also() || !resting;

@@ -40,13 +40,14 @@ pub fn start_freeing(items: &FreeList) -> Result<JoinHandle<()>> {
 }
 
 /// Frees what has outlived its runtime's monitor. Waits for at most `timeout`, so that the process
-/// does not usually exit in the middle of a free. Only if no thread can be had does this one free.
+/// does not usually exit in the middle of a free. It leaks if no thread can be had,
+/// since a free could wait for ever for another runtime's kernel.
 pub fn discard_aside(item: impl Send + 'static, timeout: Duration) {
     let items = FreeList::default();
     items.push(Box::new(item));
     match start_freeing(&items) {
         Ok(thread) => join_within(timeout, vec![thread]),
-        Err(_) => discard_all(&items),
+        Err(_) => std::mem::forget(items),
     }
 }
 

@@ -111,10 +111,12 @@ pub fn spawn(role: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHan
         .map_err(|cause| Error::system("start a thread", &cause))
 }
 
-/// Runs a user's waker or `Drop`. A panic in it must not end a thread that others depend on.
+/// Runs a user's waker, `Drop` or subscriber. A panic in it must not end a thread that others
+/// depend on.
 pub fn contain(foreign: impl FnOnce()) {
     if std::panic::catch_unwind(std::panic::AssertUnwindSafe(foreign)).is_err() {
-        tracing::error!("a waker or a buffer's owner panicked, and the runtime carries on");
+        let text = "a waker, a subscriber or a buffer's owner panicked, and the runtime carries on";
+        _ = std::panic::catch_unwind(|| tracing::error!("{text}"));
     }
 }
 

@@ -146,3 +146,25 @@ fn the_free_thread_comes_and_goes_and_a_failed_start_is_retried() {
         });
     });
 }
+
+#[test]
+fn a_subscriber_that_panics_does_not_end_the_monitor() {
+    isolated(|| {
+        static PANICS: Mutex<u32> = Mutex::new(0);
+        let writer = || {
+            if thread::current().name() == Some("warpmail-monitor") {
+                *PANICS.lock().unwrap() += 1;
+                panic!("the log is closed");
+            }
+            std::io::sink()
+        };
+        tracing_subscriber::fmt().with_writer(writer).init();
+        let runtime = start(builder().stuck_after(millis(1)));
+        let spin = runtime.client::<Spin>().unwrap();
+        // The monitor reports the handler as stuck, and only the monitor can wake the task.
+        while *PANICS.lock().unwrap() < 3 {
+            futures_lite::future::block_on(spin.call_async(&100_000)).unwrap();
+        }
+        has_threads(&["launch", "monito"]);
+    });
+}

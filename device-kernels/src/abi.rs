@@ -170,7 +170,7 @@ macro_rules! services { ($then:ident) => { $then! {
     fn rank() -> u32;
     /// The blocks in the grid.
     fn ranks() -> u32;
-    /// A barrier for all threads of a block-wide handler.
+    /// A barrier for all threads of a block-wide handler, which must call it from one place.
     fn sync();
     /// Non-zero once the runtime is killed or this request cancelled. Threads may get different
     /// answers, so in a block one thread asks and tells the others.

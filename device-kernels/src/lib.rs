@@ -1,6 +1,6 @@
 //! The device side of warpmail: the wire format, the serve loop and what handlers see.
 //!
-//! Use it through the `warpmail` crate, which re-exports everything that is public here. The same
+//! Use it through the `warpmail` crate, which re-exports everything that is documented here. The same
 //! source is compiled to PTX, where it has no dependencies, and natively for the CPU backend.
 #![no_std]
 #![cfg_attr(

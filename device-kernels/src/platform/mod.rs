@@ -1,7 +1,8 @@
 //! The few steps that differ between a thread block on the GPU and one thread on the CPU.
 //!
-//! Both sides offer the same names. The `workers` are the 256 threads that run handlers, and `warp` is 32
-//! threads that poll together. On the CPU each is a plain loop.
+//! Shared code uses the names that both sides offer. The `workers` are the 256 threads that run
+//! handlers, and a `warp` is 32 that poll together. On the CPU there is one worker, and a warp is a
+//! loop over 32 values.
 
 #[cfg(not(target_arch = "nvptx64"))]
 mod cpu;

@@ -1,7 +1,8 @@
 //! Tags and headers.
 //!
 //! Each of a head's four tag words holds a 16-bit tag and a quarter of the 64-bit header, so 48
-//! bytes and their header fit one cache line. No tag is zero, so zeroed memory reads as empty.
+//! bytes and their header fit one cache line. A tag is 15 bits of the sequence number and a set
+//! bit, so zeroed memory reads as empty.
 
 use super::{CELL_BYTES, HEAD_CELLS, HEAD_PERIOD, SEQ_MASK, cells_for};
 

@@ -1,4 +1,5 @@
-//! The kernels. A block of the serve loop is 256 by 2 threads: the workers, and eight polling warps.
+//! The kernels of start-up and of a lease, and the timing of the scouts' turns. A lease's block is
+//! 256 by 2 threads: the workers, and eight polling warps.
 
 use core::ptr::dangling;
 use core::sync::atomic::Ordering::Relaxed;

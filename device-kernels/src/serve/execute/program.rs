@@ -1,4 +1,5 @@
-//! Calling the program's handlers. The caller keeps the contract of [`Run`](crate::abi::Run).
+//! Calling the program's handlers, and on the CPU catching their panics. The caller keeps the
+//! contract of [`Run`](crate::abi::Run).
 
 use crate::serve::lease::block::BlockState;
 
@@ -27,7 +28,7 @@ macro_rules! entries {
 
 entries! {
     run_thread = "warpmail_v1_run_thread", run_thread;
-    /// The same, under a name that asks the runtime to inline it.
+    /// The same function, under a name that the runtime replaces with its inlined body.
     run_inlined = "warpmail_inlined", run_thread;
     run_block = "warpmail_v1_run_block", run_block;
 }

@@ -1,4 +1,4 @@
-//! Writing replies. Every cell of a reply ring is written by [`ReplyWriter`].
+//! Writing replies. The device writes every tagged cell through [`ReplyWriter`].
 
 use core::hint::cold_path;
 

@@ -1,4 +1,4 @@
-//! Bringing one request from its ring to a staging area.
+//! Bringing one request from its ring to a staging area, and sizing the scouts' reads to suit.
 
 use core::sync::atomic::Ordering::Relaxed;
 

@@ -1,4 +1,4 @@
-//! The workers' work on one job: fetch, admit, run, reply.
+//! The workers' work on one job: fetch it, refuse or run it, and reply.
 
 use core::hint::cold_path;
 

@@ -1,4 +1,4 @@
-//! A block's first and last steps in a lease. One thread takes them.
+//! A block's first values, and its first and last steps in each lease. One thread takes them.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 

@@ -1,4 +1,4 @@
-//! Spotting the next request, by a warp that reads a timed copy or the ring's head.
+//! A warp spots the next request in a timed copy or the ring, and runs it or posts it to the workers.
 //!
 //! Every instruction from a read's return to the reply's store is part of the round trip, and a
 //! lone warp needs about five cycles for each and thirty for a jump. So the checks are arithmetic
@@ -19,7 +19,7 @@ use crate::wire::{
 };
 
 /// How far past the cursor a request may be when the read that finds it starts. With the host's
-/// wiping of the copies, this keeps a 15-bit tag from ever naming two requests (E2).
+/// wiping of the copies, this keeps a tag's 15 bits from ever naming two requests (E2).
 const REACH: u32 = 64;
 
 /// In place of an outcome: the scout did not get the lane.
@@ -175,7 +175,7 @@ impl<const ROWS: usize> Snapshot<ROWS> {
 /// A warp that reads one timed copy.
 pub struct Scout<'a> {
     copy: &'a [Cell],
-    scout: &'a ScoutStaging,
+    staging: &'a ScoutStaging,
     /// Where each thread's cell of a reply goes.
     columns: Each<Column>,
 }
@@ -186,7 +186,7 @@ impl<'a> Scout<'a> {
         let info = block.info();
         Self {
             copy: info.requests.copy(index),
-            scout: block.scout(index),
+            staging: block.scout(index),
             columns: Each::new(|thread| info.replies.column(thread)),
         }
     }
@@ -201,7 +201,7 @@ impl<'a> Scout<'a> {
         let doubtful = block.maybe_cancelled(expected);
         let small_below = platform::opaque(if doubtful { 0 } else { snapshot.reach + 1 });
         if ROWS == 1 {
-            snapshot.stage_at(self.scout.input.ptr().cast());
+            snapshot.stage_at(self.staging.input.ptr().cast());
             warp::sync();
         }
         let (request, seq) = (RequestHead(Head::unpack(snapshot.tags())), expected);
@@ -231,7 +231,7 @@ impl<'a> Scout<'a> {
     /// Runs the staged request and answers it, unless the lane is not free for it.
     #[inline(always)]
     fn serve(&self, block: &BlockState, job: Job) -> Option<PollResult> {
-        let input = self.scout.input.ptr().cast();
+        let input = self.staging.input.ptr().cast();
         let output = block.output.ptr().cast::<u8>();
         let (op, len) = (job.request.op(), job.request.0.bytes() as u32);
         warp::first(|| {
@@ -243,9 +243,9 @@ impl<'a> Scout<'a> {
                 // manifest.
                 outcome = unsafe { run_inlined(block, op, input, len, output) };
             }
-            self.scout.outcome.set(outcome);
+            self.staging.outcome.set(outcome);
         });
-        let outcome = self.scout.outcome.get();
+        let outcome = self.staging.outcome.get();
         // SAFETY: the staging area holds more than a warp's cells. Another warp may be writing it
         // only if this one has not run the request, and then the words are not used.
         let word = |index: usize| unsafe { output.cast::<u32>().add(index).read_volatile() };
@@ -253,7 +253,7 @@ impl<'a> Scout<'a> {
         // Success is status zero, so this also catches every failure.
         if outcome > (NARROW_CELLS * CELL_BYTES) as u64 {
             cold_path();
-            return (outcome != NOT_RUN).then(|| hand_over(block, job, outcome));
+            return (outcome != NOT_RUN).then(|| leave_to_workers(block, job, outcome));
         }
         let reply = ReplyWriter::tagged(job, outcome as usize);
         // SAFETY: each column is its thread's, and the `output` service keeps a reply in its slot.
@@ -271,7 +271,7 @@ impl<'a> Scout<'a> {
 
 /// Leaves a reply that a warp cannot write to the workers.
 #[inline(always)]
-fn hand_over(block: &BlockState, job: Job, outcome: u64) -> PollResult {
+fn leave_to_workers(block: &BlockState, job: Job, outcome: u64) -> PollResult {
     let panicked = (outcome >> 32) as u32 == status::PANICKED;
     block.outcome.set(outcome);
     let flags = if panicked { Job::PANICKED } else { Job::RAN };

@@ -11,7 +11,7 @@ pub unsafe trait Zeroable {}
 pub unsafe trait Pod: Copy + 'static {}
 
 /// Plain data with a known layout: fixed-width integers, floats, `()`, arrays of messages, and
-/// structs declared with [`message!`](super::message!).
+/// structs declared with [`message!`](crate::message!).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent to or from the GPU",
     note = "use fixed-width integers, floats, arrays, or a struct declared with `message!`"

@@ -24,12 +24,12 @@ const NAP: Duration = Duration::from_micros(50);
 /// Zeroed memory with the alignment of a [`BlockState`].
 #[derive(Clone)]
 #[repr(align(128))]
-struct Line(#[expect(dead_code, reason = "it is reached through pointers")] [u8; 128]);
+struct AlignedBytes(#[expect(dead_code, reason = "it is reached through pointers")] [u8; 128]);
 
 /// Stands in for one thread block.
 pub struct HostBlock {
     /// The block's state, scratch and shard, as in shared memory.
-    memory: Vec<Line>,
+    memory: Vec<AlignedBytes>,
     native: Native,
     index: u32,
 }
@@ -46,7 +46,7 @@ impl HostBlock {
         // SAFETY: the caller's promise.
         catch_unwind(|| unsafe { (native.init)(lease::prepare(launch, index)) }).ok()?;
         let bytes = size_of::<BlockState>() + (launch.sizes.scratch + launch.sizes.shard) as usize;
-        let memory = vec![Line([0; 128]); bytes / 128 + 1];
+        let memory = vec![AlignedBytes([0; 128]); bytes / 128 + 1];
         Some(Self {
             memory,
             native,

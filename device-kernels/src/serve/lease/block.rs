@@ -158,7 +158,7 @@ pub struct Polling {
 }
 
 /// How far the lane is on its way out of the lease.
-pub struct Ending {
+pub struct Departure {
     /// A handler has panicked, at `panic_site`.
     pub panicked: AtomicU32,
     pub panic_site: Var<PanicSite>,
@@ -205,7 +205,7 @@ pub struct BlockState {
     pub claim: Claim,
     pub orders: Orders,
     pub polling: Polling,
-    pub ending: Ending,
+    pub ending: Departure,
     pub grid: GridState,
     pub info: Var<LeaseInfo>,
     pub partials: Var<[Words; 8 * PARTIAL_BYTES / 16]>,

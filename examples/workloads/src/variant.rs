@@ -23,7 +23,12 @@ impl Variant {
         }
     }
 
-    /// The program, from its committed PTX.
+    /// Whether its PTX is embedded. That of a smaller build is, only if `cargo ptx` had made it.
+    pub fn has_ptx(&self) -> bool {
+        !self.ptx.starts_with("// warpmail: unavailable:")
+    }
+
+    /// The program. Without its PTX, a start on a GPU fails and says how to make it.
     pub fn program(&self) -> Program {
         // SAFETY: the promise of `new`.
         unsafe { (self.from_ptx)(self.ptx) }

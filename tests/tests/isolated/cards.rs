@@ -24,7 +24,7 @@ use std::any::type_name;
 use warpmail::{DeviceInfo, ErrorKind, Handlers, Runtime};
 
 use crate::mock::with_mock;
-use crate::{wild, wild_program};
+use crate::{try_start, wild};
 
 fn fits<P: Handlers>(gpu: &DeviceInfo) {
     let needed = size_of::<P::Shard>().next_multiple_of(16) + P::SCRATCH.next_multiple_of(16);
@@ -45,10 +45,14 @@ fn suite_fits(card: &str, blocks: u32) {
         fits::<wild::Wild>(gpu);
 
         assert_eq!(grid_sizes::large_grid(Some(gpu)), blocks);
-        // The mock runs only the built-in program, which start-up notices after counting the SMs.
-        let builder = Runtime::builder().grid_blocks(blocks as usize);
-        let error = builder.start(wild_program()).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::UnknownOperation, "{error}");
+        // The mock runs only the built-in program. Start-up counts the SMs before it notices that
+        // the program has no grid.
+        let refusal = |blocks| try_start(Runtime::builder().grid_blocks(blocks)).unwrap_err();
+        let error = refusal(blocks as usize);
+        assert_eq!(error.kind(), ErrorKind::InvalidSetting, "{error}");
+        assert!(error.to_string().contains("no grid operation"), "{error}");
+        let error = refusal(gpu.sm_count());
+        assert_eq!(error.kind(), ErrorKind::TooManyLanes, "{error}");
     });
 }
 

@@ -7,6 +7,7 @@ use warpmail::{DeviceInfo, ErrorKind, Runtime};
 use warpmail_tests::{Rerun, in_child};
 use warpmail_workloads::nearest::{self, SIZES, Size};
 use warpmail_workloads::tick::{self, Model};
+use warpmail_workloads::variant::Variant;
 
 use crate::beside_the_tests;
 
@@ -29,11 +30,24 @@ fn on_card(card: &str, test: impl FnOnce(&DeviceInfo)) {
         .passes();
 }
 
-/// The mock runs only the built-in program, which start-up notices after it has counted the SMs.
+/// What ends a start of `variant` once it has counted the SMs: the mock runs only the built-in
+/// program, and a fresh clone lacks the smaller builds.
+fn obstacle(variant: &Variant) -> (ErrorKind, &'static str) {
+    match variant.has_ptx() {
+        true => (ErrorKind::LayoutMismatch, "on the host and"),
+        false => (
+            ErrorKind::InvalidProgram,
+            "needs a smaller build: run `.ci/install-tools` and `cargo ptx`",
+        ),
+    }
+}
+
 #[track_caller]
-fn has_its_sms(started: anyhow::Result<Runtime>) {
+fn has_its_sms(variant: &Variant, started: anyhow::Result<Runtime>) {
     let error: warpmail::Error = started.unwrap_err().downcast().unwrap();
-    assert_eq!(error.kind(), ErrorKind::LayoutMismatch, "{error}");
+    let (kind, words) = obstacle(variant);
+    assert_eq!(error.kind(), kind, "{error}");
+    assert!(error.to_string().contains(words), "{error}");
 }
 
 fn service_complaint(arguments: &[&str]) -> String {
@@ -55,23 +69,21 @@ fn workloads_fit(card: &str, tick_variant: usize, vectors: usize) {
             variant.shared_bytes,
             tick::VARIANTS[tick_variant].shared_bytes
         );
-        has_its_sms(Model::random(1).start(Runtime::builder(), &variant));
+        let started = Model::random(1).start(Runtime::builder(), &variant);
+        has_its_sms(&variant, started);
 
         let size = Size::largest_for(Some(gpu)).unwrap();
         assert!(size.variant.shared_bytes <= gpu.program_shared_bytes());
         assert_eq!(size.most_vectors(), vectors);
-        has_its_sms(nearest::start(
-            Runtime::builder(),
-            &size,
-            &vec![[0.0; 128]; vectors],
-        ));
+        let started = nearest::start(Runtime::builder(), &size, &vec![[0.0; 128]; vectors]);
+        has_its_sms(&size.variant, started);
 
-        // The service too gets as far as the mock's other program.
+        // The service gets as far.
         let by_default = service_complaint(&[]);
         assert!(
             by_default.contains(&format!(
                 "loading {vectors} random vectors of seed 1 on the GPU"
-            )) && by_default.contains("on the host and"),
+            )) && by_default.contains(obstacle(&size.variant).1),
             "{by_default}"
         );
         let more = (vectors + 1).to_string();
@@ -97,6 +109,19 @@ fn the_workloads_fit_an_l4() {
 #[test]
 fn the_workloads_fit_an_a100() {
     workloads_fit("A100", 0, 104 * 192);
+}
+
+#[test]
+fn the_largest_builds_are_always_embedded() {
+    assert!(tick::VARIANTS[0].has_ptx());
+    assert!(SIZES[0].variant.has_ptx());
+}
+
+#[test]
+#[ignore = "needs `cargo ptx`"]
+fn every_build_is_embedded_once_it_is_made() {
+    assert!(tick::VARIANTS.iter().all(Variant::has_ptx));
+    assert!(SIZES.iter().all(|size| size.variant.has_ptx()));
 }
 
 #[test]

@@ -117,7 +117,8 @@ fn unsupported(error: Error) -> Error {
 }
 
 /// The SMs that [`Builder::reserve_sms`](crate::Builder::reserve_sms) left for the application.
-/// Kernels launched on its stream, or in its context, cannot delay the runtime's leases.
+/// Kernels launched on its stream, or in its context, keep off the runtime's SMs. They still share
+/// the driver's hardware queues with its leases, so CUDA does not promise that both run at once.
 ///
 /// Both handles stay valid as long as any clone does, even after the runtime has stopped. They
 /// share memory and modules with the GPU's primary context.

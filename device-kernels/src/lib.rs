@@ -59,7 +59,9 @@ pub mod __private {
     pub use crate::handler::safety::{Check, OtherHandler, SafeHandler};
     pub use crate::handler::{BufferList, Seal, describe_operation, describe_program};
     #[cfg(not(target_arch = "nvptx64"))]
-    pub use crate::{abi::Native, serve::entry::cpu::HostBlock};
+    pub use crate::{
+        abi::Native, serve::entry::check_push::check_push, serve::entry::cpu::HostBlock,
+    };
 
     /// The serve loop's PTX, which the runtime splices with a program's.
     #[cfg(not(target_arch = "nvptx64"))]

@@ -6,14 +6,18 @@ use warpmail_examples::{Case, Harness, Report, measure};
 
 use crate::{handlers, mailbox};
 
-const RATIOS: [(&str, &str); 13] = [
+const RATIOS: [(&str, &str); 17] = [
     ("mailbox", "word-pingpong"),
+    ("mailbox-pushed", "word-pingpong"),
+    ("word-pushed", "word-pingpong"),
+    ("mailbox-pushed", "word-pushed"),
     ("mailbox-async", "mailbox"),
     ("user-rust", "mailbox"),
     ("user-crate", "mailbox"),
     ("user-cuda", "mailbox"),
     ("user-block", "word-pingpong"),
     ("user-grid", "word-pingpong"),
+    ("user-grid-pushed", "word-pingpong"),
     ("fenced-ring", "mailbox"),
     ("field-by-field", "mailbox"),
     ("launch-sync", "mailbox"),
@@ -44,6 +48,11 @@ pub fn run(harness: &Harness, report: &mut Report, bytes: usize) -> Result<()> {
         mailbox::awaited(harness, bytes),
     ];
     cases.extend(handlers::user_cases(harness, bytes));
+    cases.extend([
+        mailbox::pushed(harness, bytes),
+        mailbox::word_pushed(harness),
+        handlers::pushed_grid(harness),
+    ]);
     measure(harness, report, cases)?;
     for (over, under) in RATIOS {
         report.ratio(over, under);

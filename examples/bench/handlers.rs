@@ -2,7 +2,7 @@
 //! `compare` that run a user's handler.
 
 use anyhow::Result;
-use warpmail::{Client, Program};
+use warpmail::{Builder, Client, Program};
 use warpmail_bench_handlers::{EchoOrder, Order, Orders, Side};
 use warpmail_examples::{
     Case, Harness, NEEDS_GPU, Payload, Report, RoundTrip, echo, measure, words,
@@ -55,7 +55,7 @@ pub fn user_cases(harness: &Harness, bytes: usize) -> [Case<'static>; 5] {
         one_thread("user-cuda", committed!(Single, "single_cuda"))
             .only_if(harness.gpu().is_some(), NEEDS_GPU),
         block,
-        empty_grid(harness),
+        empty_grid("user-grid", harness, harness.builder()),
     ]
 }
 
@@ -117,15 +117,17 @@ fn derived_echo(harness: &Harness) -> Case<'static> {
     )
 }
 
-fn empty_grid(harness: &Harness) -> Case<'static> {
+/// The row `user-grid-pushed`.
+pub fn pushed_grid(harness: &Harness) -> Case<'_> {
+    empty_grid("user-grid-pushed", harness, harness.pushed_builder()).only_if_pushing(harness)
+}
+
+fn empty_grid(name: &str, harness: &Harness, builder: Builder) -> Case<'static> {
     let blocks = (harness.device()).map_or(GRID_BLOCKS, |gpu| {
         (gpu.sm_count() / 2).clamp(1, GRID_BLOCKS)
     });
-    let (builder, program) = (
-        harness.builder().grid_blocks(blocks),
-        committed!(grid::Idle, "grid"),
-    );
-    Case::served("user-grid", 0, builder, program, |runtime, timer| {
+    let (builder, program) = (builder.grid_blocks(blocks), committed!(grid::Idle, "grid"));
+    Case::served(name, 0, builder, program, |runtime, timer| {
         let client = runtime.client::<grid::Nothing>()?;
         timer.time(|| Ok(echo([0; 0], |_, _| Ok(client.call(&())?))))
     })

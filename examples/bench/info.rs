@@ -22,6 +22,11 @@ pub fn run(harness: &Harness, report: &mut Report) -> Result<()> {
         facts.push(("bus", format!("{}; {place}", gpu.pci_bus_id())));
         facts.push(("residency", residency.to_owned()));
     }
+    let pushing = match harness.push_route() {
+        Ok(route) => format!("through {route}"),
+        Err(why) => why.to_owned(),
+    };
+    facts.push(("pushing", pushing));
     for (key, text) in facts {
         harness.announce(report, key, &text)?;
     }
@@ -38,6 +43,7 @@ pub fn announce_settings(harness: &Harness, report: &mut Report) -> Result<()> {
 fn describe(settings: &Settings) -> String {
     let wire = match settings.wire() {
         Wire::Fenced => "fenced messages",
+        Wire::FencedRequests => "fenced requests",
         _ => "tagged cells",
     };
     format!(

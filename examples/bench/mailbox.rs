@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use warpmail::builtin::{Echo, Ping, ShortEcho};
-use warpmail::{Client, Message, Operation, Program, Runtime};
+use warpmail::{Builder, Client, Message, Operation, Program, Runtime};
 use warpmail_examples::{Case, Harness, Payload, RoundTrip, Sampler, Timer, baselines, echo};
 
 /// Other sizes up to this go through [`ShortEcho`], and larger ones through [`Echo`].
@@ -23,6 +23,15 @@ pub fn builtin<'a>(
 /// The row that most ratios are taken against.
 pub fn word_pingpong(harness: &Harness) -> Case<'_> {
     Case::baseline("word-pingpong", 4, harness, baselines::word_pingpong)
+}
+
+/// The least that a pushed request can take.
+pub fn word_pushed(harness: &Harness) -> Case<'_> {
+    let ordinal = harness.options().device.unwrap_or(0);
+    Case::baseline("word-pushed", 4, harness, move |gpu| {
+        baselines::word_pushed(gpu, ordinal)
+    })
+    .only_if_pushing(harness)
 }
 
 /// The row that stands in for other mailboxes.
@@ -61,10 +70,20 @@ where
 
 /// The row `mailbox`: blocking calls.
 pub fn blocking(harness: &Harness, bytes: usize) -> Case<'static> {
-    builtin(
-        "mailbox",
+    blocking_on("mailbox", harness.builder(), bytes)
+}
+
+/// The row `mailbox-pushed`: the same with requests in the GPU's memory.
+pub fn pushed(harness: &Harness, bytes: usize) -> Case<'_> {
+    blocking_on("mailbox-pushed", harness.pushed_builder(), bytes).only_if_pushing(harness)
+}
+
+fn blocking_on(name: &str, builder: Builder, bytes: usize) -> Case<'static> {
+    Case::served(
+        name,
         bytes,
-        harness,
+        builder,
+        Program::builtin(),
         move |runtime, timer| match bytes {
             PING_BYTES => timer.time(|| Ok(echo_words::<Ping, 6>(runtime.client()?))),
             ..=SHORT_BYTES => timer.time(|| Ok(echo_bytes::<ShortEcho>(runtime.client()?, bytes))),

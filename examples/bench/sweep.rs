@@ -16,6 +16,7 @@ pub fn run(harness: &Harness, report: &mut Report, only: Option<usize>) -> Resul
     let mut cases = Vec::new();
     for &bytes in &sizes {
         cases.push(mailbox::blocking(harness, bytes));
+        cases.push(mailbox::pushed(harness, bytes));
         cases.push(mailbox::fenced_ring(harness, bytes));
     }
     let longer = MIXED_SIZES[1];
@@ -29,6 +30,8 @@ pub fn run(harness: &Harness, report: &mut Report, only: Option<usize>) -> Resul
     measure(harness, report, cases)?;
     report.ratio("mailbox", "word-pingpong");
     report.ratio("mailbox", "fenced-ring");
+    report.ratio("mailbox-pushed", "word-pingpong");
+    report.ratio("mailbox-pushed", "fenced-ring");
     report.ratio("mailbox-mixed", "fenced-ring");
     Ok(())
 }

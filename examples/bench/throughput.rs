@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use warpmail::builtin::Ping;
-use warpmail::{Client, Program};
+use warpmail::{Builder, Client, Program};
 use warpmail_examples::baselines::{RawRing, RawStream};
 use warpmail_examples::{Cores, Harness, NEEDS_GPU, Progress, Report, Row, STOP_LIMIT};
 use warpmail_examples::{are_words, between, seconds, words};
@@ -37,16 +37,16 @@ struct Share {
 impl Args {
     pub fn run(&self, harness: &Harness, report: &mut Report) -> Result<()> {
         let cores = harness.cores(self.threads)?;
-        report.attempt("mailbox", |row| {
-            let builder = harness.builder().lanes(self.threads);
-            let runtime = builder.start(Program::builtin())?;
+        let mailbox = |row, builder: Builder| {
+            let runtime = builder.lanes(self.threads).start(Program::builtin())?;
             let shared = runtime.client::<Ping>()?;
             let lanes = (0..self.threads).map(|_| shared.take_lane());
             let lanes = lanes.collect::<Result<Vec<_>, _>>()?;
             let row = self.measure(row, &cores, lanes, |lane, n| stream(lane, n, CHUNK))?;
             runtime.shutdown(STOP_LIMIT)?;
             Ok(row)
-        });
+        };
+        report.attempt("mailbox", |row| mailbox(row, harness.builder()));
         match harness.gpu() {
             Some(gpu) => report.attempt("raw-stream", |row| {
                 let mut kernel = RawStream::start(gpu, self.threads)?;
@@ -54,7 +54,14 @@ impl Args {
             }),
             None => report.leave_out("raw-stream", NEEDS_GPU),
         }
+        match harness.push_route() {
+            Ok(_) => report.attempt("mailbox-pushed", |row| {
+                mailbox(row, harness.pushed_builder())
+            }),
+            Err(why) => report.leave_out("mailbox-pushed", why),
+        }
         report.ratio("mailbox", "raw-stream");
+        report.ratio("mailbox-pushed", "raw-stream");
         Ok(())
     }
 

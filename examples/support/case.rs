@@ -70,6 +70,12 @@ impl<'a> Case<'a> {
         self
     }
 
+    /// Leaves the case out, with the reason, on a machine that cannot push requests.
+    pub fn only_if_pushing(mut self, harness: &'a Harness) -> Self {
+        self.visit = (self.visit).and_then(|visit| harness.push_route().map(|_| visit));
+        self
+    }
+
     /// Caps `--samples` for a case whose calls are slow.
     pub fn at_most(mut self, samples: u64) -> Self {
         self.most_samples = samples;

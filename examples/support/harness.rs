@@ -1,10 +1,13 @@
 //! The start and end of a run: the backend, the settings, the banner and the exit status.
 
 use std::process::ExitCode;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use warpmail::{Backend, Builder, DeviceInfo, RequestMemory, Residency, Runtime, Wire};
+use warpmail::{
+    Backend, Builder, DeviceInfo, Program, PushRoute, RequestMemory, Residency, Runtime, Wire,
+};
 
 use crate::cuda::Gpu;
 use crate::report::print;
@@ -23,6 +26,7 @@ pub struct Harness {
     reason: String,
     machine: Machine,
     plan: CorePlan,
+    push_route: OnceLock<Result<PushRoute, String>>,
 }
 
 impl Harness {
@@ -78,6 +82,7 @@ impl Harness {
             reason,
             machine,
             plan,
+            push_route: OnceLock::new(),
         })
     }
 
@@ -133,7 +138,25 @@ impl Harness {
         if options.write_combined {
             builder = builder.request_memory(RequestMemory::WriteCombined);
         }
+        if options.pushed {
+            builder = builder.request_memory(RequestMemory::Device);
+        }
         builder
+    }
+
+    /// The same for a row that pushes its requests.
+    pub fn pushed_builder(&self) -> Builder {
+        self.builder().request_memory(RequestMemory::Device)
+    }
+
+    /// How this machine pushes requests, or why it cannot. The first call starts a runtime.
+    pub fn push_route(&self) -> Result<PushRoute, &str> {
+        let found = self.push_route.get_or_init(|| {
+            let runtime = self.pushed_builder().start(Program::builtin());
+            let route = runtime.and_then(|runtime| runtime.push_route());
+            route.map_err(|error| error.to_string())
+        });
+        found.as_ref().copied().map_err(String::as_str)
     }
 
     /// What will make round trips on this machine slower than they could be.

@@ -74,6 +74,10 @@ pub struct Options {
     /// Put the request rings in write-combined memory
     #[arg(long, global = true, help_heading = RUNTIME)]
     pub write_combined: bool,
+
+    /// Push requests into the GPU's memory, or fail
+    #[arg(long, global = true, conflicts_with = "write_combined", help_heading = RUNTIME)]
+    pub pushed: bool,
 }
 
 const RUNTIME: &str = "Runtime settings";

@@ -84,6 +84,11 @@ pub use lease::Pause;
 #[cfg(not(target_arch = "nvptx64"))]
 pub use mailbox::{Health, LaneStats, Stats};
 #[cfg(not(target_arch = "nvptx64"))]
+pub use memory::PushRoute;
+#[cfg(not(target_arch = "nvptx64"))]
+#[doc(hidden)]
+pub use memory::PushedMemory as __PushedMemory;
+#[cfg(not(target_arch = "nvptx64"))]
 pub use program::Program;
 #[cfg(not(target_arch = "nvptx64"))]
 pub use runtime::{Builder, Runtime};

@@ -45,27 +45,40 @@ pub enum Residency {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Wire {
-    /// The quickest form for each message. It is [`Wire::Fenced`] unless the host has atomic
-    /// 16-byte access and the request memory is write-back.
+    /// The quickest form for each message that the host and the request memory allow.
+    /// [`Settings::wire`] tells what that came to.
     #[default]
     Auto,
     /// Payload, fence, sequence number, for every message. It costs about one more bus read.
     Fenced,
+    /// The same for requests only. Requests in [device memory](RequestMemory::Device) take this
+    /// form on a processor that cannot store a whole cache line at once, with `MOVDIR64B`.
+    FencedRequests,
 }
 
-/// The kind of host memory that holds the request rings.
+/// The memory that holds the request rings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RequestMemory {
-    /// Ordinary cached memory.
+    /// Ordinary cached host memory.
     #[default]
     WriteBack,
-    /// Write-combined memory, which the GPU reads without snooping the CPU's caches. It implies
+    /// Write-combined host memory, which the GPU reads without snooping the CPU's caches. It implies
     /// [`Wire::Fenced`].
     ///
     /// A reset of the device unmaps such memory, so a request after one can crash the process.
     /// Shut the runtime down before `cudaDeviceReset`.
     WriteCombined,
+    /// The GPU's own memory, into which the host *pushes* requests, so that the GPU need not read
+    /// them over the bus. Replies stay in host memory.
+    ///
+    /// Not every machine can do this. A self-test at start decides, and the start fails with the
+    /// reason, as [`Unsupported`](ErrorKind::Unsupported) or [`OutOfResources`](ErrorKind::OutOfResources).
+    Device,
+    /// [`RequestMemory::Device`] where that works, and otherwise [`RequestMemory::WriteBack`].
+    /// [`Settings::request_memory`] tells which was granted, and
+    /// [`Runtime::push_route`](crate::Runtime::push_route) how, or why not.
+    DeviceIfPossible,
 }
 
 /// What a blocking caller does until its reply comes.
@@ -123,9 +136,9 @@ settings! {
     max_message_bytes: usize = 64 * 1024,
     /// How long the kernel stays on the GPU.
     residency: Residency = Residency::Leased(Duration::from_millis(10)),
-    /// [`Wire::Fenced`] if that was asked for, or is all that this host or its memory allows.
+    /// The form that was asked for, or the quickest that this host and its memory allow.
     wire: Wire = Wire::Auto,
-    /// The memory of the request rings.
+    /// The memory that the request rings were given.
     request_memory: RequestMemory = RequestMemory::WriteBack,
     /// What blocking callers do.
     wait_policy: WaitPolicy = WaitPolicy::SpinThenSleep(Duration::from_micros(100)),
@@ -197,6 +210,26 @@ impl Settings {
             self.wire = Wire::Fenced;
         }
         Ok(self)
+    }
+
+    /// Whether requests are to be pushed into device memory, or tried to be.
+    pub(crate) fn pushes(&self) -> bool {
+        matches!(
+            self.request_memory,
+            RequestMemory::Device | RequestMemory::DeviceIfPossible
+        )
+    }
+
+    /// These settings once pushing has been granted, with stores of `whole_lines` or not.
+    pub(crate) fn pushed(&self, whole_lines: bool) -> Self {
+        Self {
+            request_memory: RequestMemory::Device,
+            wire: match self.wire {
+                Wire::Auto if !whole_lines => Wire::FencedRequests,
+                wire => wire,
+            },
+            ..self.clone()
+        }
     }
 
     /// The lanes, counting the grid's.

@@ -3,6 +3,7 @@
 //! | Variable | Meaning |
 //! |---|---|
 //! | `WARPMAIL_TEST_BACKEND` | `cpu` (the default) or `cuda` |
+//! | `WARPMAIL_TEST_REQUESTS` | `pulled` (the default) or `pushed` |
 //! | `WARPMAIL_TEST_SEED` | Another seed for every random choice |
 
 mod child;
@@ -16,7 +17,7 @@ pub use child::{Rerun, in_child};
 pub use fastrand::Rng;
 pub use guard::{Deadline, deadline, deadline_after, eventually};
 pub use traffic::Traffic;
-use warpmail::{Backend, Builder, Runtime};
+use warpmail::{Backend, Builder, RequestMemory, Runtime};
 
 /// A time limit that a working runtime never reaches, even on a busy machine.
 pub const LONG: Duration = Duration::from_secs(20);
@@ -38,9 +39,24 @@ pub fn on_gpu() -> bool {
     backend() == Backend::Cuda
 }
 
-/// The default settings, on the backend under test. On the CPU a grid has a thread for each block.
+/// The request memory under test.
+///
+/// # Panics
+/// If `WARPMAIL_TEST_REQUESTS` names none.
+pub fn request_memory() -> RequestMemory {
+    match env::var("WARPMAIL_TEST_REQUESTS").as_deref() {
+        Ok("pulled") | Err(env::VarError::NotPresent) => RequestMemory::WriteBack,
+        Ok("pushed") => RequestMemory::Device,
+        other => panic!("WARPMAIL_TEST_REQUESTS is {other:?}: set it to `pulled` or `pushed`"),
+    }
+}
+
+/// The default settings, with the backend and the request memory under test. On the CPU a grid has a thread for each block.
 pub fn builder() -> Builder {
-    Runtime::builder().backend(backend()).__thread_per_block()
+    Runtime::builder()
+        .backend(backend())
+        .request_memory(request_memory())
+        .__thread_per_block()
 }
 
 /// The PTX of a test program, which `cargo ptx` writes. Without that file it is a note that a start

@@ -135,7 +135,7 @@ pub struct Common {
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Launch {
-    /// Host memory: every lane's request ring.
+    /// Host memory, or device memory that the host writes: every lane's request ring.
     pub requests: u64,
     /// Host memory: every lane's reply ring.
     pub replies: u64,
@@ -153,8 +153,10 @@ pub struct Launch {
     pub lease_ns: u64,
     /// How long a block waits for the baton while its lane is inside a handler.
     pub patience_ns: u64,
-    /// The shape of the rings.
-    pub geometry: Geometry,
+    /// The shape of the request rings.
+    pub request_geometry: Geometry,
+    /// The shape of the reply rings, which has as many slots.
+    pub reply_geometry: Geometry,
     /// The sizes of everything else.
     pub sizes: Sizes,
     /// Lanes, counting the grid's, which is the last.
@@ -163,6 +165,10 @@ pub struct Launch {
     pub grid_blocks: u32,
     /// Timed copies of each lane.
     pub copies: u32,
+    /// Scouts of each lane. Those that have no copy of their own share the last.
+    pub scouts: u32,
+    /// The turns that a scout takes in the time of one read of host memory.
+    pub turns: u32,
     /// The lease's number. It wraps.
     pub lease: u32,
     /// The first of the blocks that it has.

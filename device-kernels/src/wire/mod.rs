@@ -6,6 +6,7 @@ mod control;
 mod events;
 mod head;
 mod launch;
+mod push_check;
 mod ring;
 
 pub use cell::{Cell, Words, acquire, release};
@@ -13,6 +14,7 @@ pub use control::{ControlPage, HostWords, LeaseOrder, LeaseStatus, Order};
 pub use events::{EVENT_CELLS, EventCursor, EventRing, RecordHead};
 pub use head::{Head, ReplyHead, RequestHead, head_tag, tail_tag};
 pub use launch::{Common, Launch, PanicSite, SavedState, Sizes};
+pub use push_check::PushCheck;
 pub use ring::{Column, Geometry, Ring};
 
 /// The atomics of every word that both sides see. The models swap in loom's.

@@ -5,7 +5,7 @@ use super::{COPIES, COPY_CELLS, Cell, HEAD_CELLS, TAGGED_BYTES, cells_for};
 /// Tails and bodies start on the GPU's 128-byte lines.
 const LINE_CELLS: usize = if cfg!(loom) { 1 } else { 8 };
 
-/// The shape that all rings of a runtime share.
+/// The shape that a runtime's rings of one direction share.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Geometry {

@@ -26,9 +26,14 @@ fn every_baseline_echoes_every_size() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn compare_leaves_nothing_out() {
+fn compare_leaves_out_only_what_cannot_be_pushed() {
     let report = report_on("cuda", "compare --samples 50 --rounds 1");
-    assert!(names(&report["left_out"]).is_empty());
+    let info = report_on("cuda", "info");
+    let expected: &[&str] = match info["pushing"].as_str().unwrap().starts_with("through") {
+        true => &[],
+        false => &["mailbox-pushed", "word-pushed", "user-grid-pushed"],
+    };
+    assert_eq!(names(&report["left_out"]), expected);
     assert!(names(&report["ratios"]).contains(&"user-cuda / mailbox"));
 }
 

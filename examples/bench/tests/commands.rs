@@ -62,10 +62,12 @@ fn compare_on_the_cpu_says_which_rows_it_left_out() {
         "user-crate",
         "user-block",
         "user-grid",
+        "mailbox-pushed",
+        "user-grid-pushed",
     ];
     assert_eq!(names(&report["rows"]), measured);
     let left_out = names(&report["left_out"]);
-    assert!(left_out.contains(&"user-cuda"));
+    assert!(left_out.contains(&"user-cuda") && left_out.contains(&"word-pushed"));
     assert!(
         crate::baselines::ROWS
             .iter()
@@ -73,6 +75,18 @@ fn compare_on_the_cpu_says_which_rows_it_left_out() {
     );
     assert_eq!(report["left_out"][0]["left_out"], "needs a GPU");
     assert!(names(&report["ratios"]).contains(&"mailbox-async / mailbox"));
+}
+
+#[test]
+fn info_says_how_requests_can_be_pushed() {
+    let report = report_on("cpu", "info --pushed");
+    assert_eq!(report["pushing"], "through the CPU backend's stand-in");
+    assert!(
+        report["settings"]
+            .as_str()
+            .unwrap()
+            .contains("Device requests")
+    );
 }
 
 #[test]

@@ -17,7 +17,7 @@ use crate::spin_for;
 
 pub use launched::{copy_launch_copy, graph_spin, launch_spin, launch_sync};
 pub use raw_stream::{RawRing, RawStream};
-pub use resident::{FIELD_BY_FIELD_BYTES, fenced_ring, field_by_field, word_pingpong};
+pub use resident::{FIELD_BY_FIELD_BYTES, fenced_ring, field_by_field, word_pingpong, word_pushed};
 
 /// A baseline's kernel and stream, with mapped and device memory for each direction.
 struct Link {

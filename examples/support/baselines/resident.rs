@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Release;
 
 use anyhow::{Result, ensure};
+use warpmail::__PushedMemory as PushedMemory;
 
 use super::Link;
 use super::layout::{FENCED_CELLS_PER_THREAD, FIELDS, PAYLOAD_OFFSET, STOP};
@@ -23,6 +24,46 @@ pub fn word_pingpong(gpu: &Gpu) -> Result<impl RoundTrip + use<>> {
         link.request.words()[0].store(number, Release);
         link.await_word(reply)
     }))
+}
+
+/// The same, with the request's word in the memory of GPU `ordinal`.
+pub fn word_pushed(gpu: &Gpu, ordinal: usize) -> Result<impl RoundTrip + use<>> {
+    let pushed = PushedLink {
+        word: PushedMemory::new(ordinal, 4)?,
+        link: Link::new(gpu, "word_pingpong", 4)?,
+    };
+    pushed.send(0);
+    let (link, request) = (&pushed.link, pushed.word.device());
+    // SAFETY: the kernel takes two words, which `pushed` keeps until it has ended.
+    unsafe {
+        link.stream
+            .launch(&link.kernel, 1, 1, [request, link.reply.address()])?
+    };
+    Ok(echo(0u32, move |&number, reply| {
+        pushed.send(number);
+        pushed.link.await_word(reply)
+    }))
+}
+
+struct PushedLink {
+    /// First, since dropping it waits for the kernel.
+    link: Link,
+    word: PushedMemory,
+}
+
+impl PushedLink {
+    #[inline]
+    fn send(&self, number: u32) {
+        // SAFETY: the memory is aligned, and holds a word.
+        unsafe { self.word.host().cast::<u32>().write_volatile(number) };
+        PushedMemory::flush();
+    }
+}
+
+impl Drop for PushedLink {
+    fn drop(&mut self) {
+        self.send(STOP);
+    }
 }
 
 /// The textbook mailbox: payload, release, number; then acquire, payload. Its kernel knows the

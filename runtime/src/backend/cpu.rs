@@ -11,12 +11,13 @@ use warpmail_device::wire::{ControlPage, Launch, LeaseOrder, atomic};
 
 use super::fit::check_model;
 use super::plan::{
-    Regions, dispatched_word, initialiser_panicked, place_program_memory, place_serve_memory, plan,
+    dispatched_word, initialiser_panicked, place_program_memory, place_serve_memory, plan,
     program_bytes, serve_bytes,
 };
+use super::regions::{RegionSource, Regions};
 use super::{Before, Code, Device, Engine, Loaded, Running};
 use crate::error::Result;
-use crate::memory::Mapped;
+use crate::memory::{Mapped, PushRoute, PushedMemory};
 use crate::program::Program;
 use crate::settings::Settings;
 use crate::sync::spawn;
@@ -29,10 +30,30 @@ struct Threads {
     _memory: Mapped,
 }
 
-pub fn start(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, Loaded, Code)> {
+struct Emulated;
+
+impl RegionSource for Emulated {
+    fn host(&mut self, len: usize, _: bool) -> Result<Mapped> {
+        Mapped::emulated(len)
+    }
+
+    fn has_whole_lines(&self) -> bool {
+        true
+    }
+
+    fn device(&mut self, len: usize, _: bool) -> Result<PushedMemory> {
+        let (memory, route) = (Mapped::emulated(len)?, PushRoute::Emulated);
+        Ok(PushedMemory { memory, route })
+    }
+}
+
+pub fn start(
+    settings: &mut Settings,
+    program: &Program,
+) -> Result<(Box<dyn Engine>, Loaded, Code)> {
     let mut code = load(settings, program, None)?;
     let launch = &mut code.launch;
-    let regions = Regions::new(settings, launch, |len, _| Mapped::emulated(len))?;
+    let regions = Regions::new(settings, launch, &mut Emulated)?;
     let memory = Mapped::emulated(serve_bytes(launch))?;
     place_serve_memory(launch, memory.device());
     let mut engine = Threads {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use warpmail_device::wire::Launch;
 
-use super::plan::Regions;
+use super::regions::Regions;
 use super::{Code, SmShare};
 use crate::driver::{Context, RemainingSms};
 use crate::error::Result;

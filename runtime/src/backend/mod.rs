@@ -6,6 +6,7 @@ mod cuda;
 mod engine;
 mod fit;
 mod plan;
+mod regions;
 mod sms;
 
 use std::time::Instant;
@@ -18,8 +19,12 @@ use crate::error::Result;
 use crate::program::Program;
 use crate::settings::{Backend, Settings};
 
-/// Loads a runtime's first program. This may wait for the driver, so only the launcher calls it.
-pub fn start(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, Loaded, Code)> {
+/// Loads a runtime's first program, and leaves in `settings` what was granted. This may wait for the
+/// driver, so only the launcher calls it.
+pub fn start(
+    settings: &mut Settings,
+    program: &Program,
+) -> Result<(Box<dyn Engine>, Loaded, Code)> {
     match settings.backend {
         Backend::Cuda => cuda::start(settings, program),
         Backend::Cpu => cpu::start(settings, program),

@@ -1,31 +1,19 @@
 //! The sizes and places of a runtime's memory, on either backend.
 
 use warpmail_device::abi::{BufferArg, EVENT_BYTES};
-use warpmail_device::wire::{
-    BATCH_BYTES, COPIES, Cell, ControlPage, Geometry, Launch, PARAMS_BYTES, Sizes,
-};
+use warpmail_device::wire::{ControlPage, Geometry, Launch, PARAMS_BYTES, Sizes};
 
 use super::Before;
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::Mapped;
 use crate::program::{Manifest, Width};
-use crate::settings::{RequestMemory, Residency, Settings, Wire};
+use crate::settings::{Residency, Settings};
 
-/// Timed copies for all lanes together. Polling is not free: it slows every lane's reads.
-const COPY_BUDGET: usize = 32;
 const MAX_STATE_BYTES: usize = 1 << 30;
 /// More than any GPU has; the exact limit is checked against the device.
 const MAX_SHARED_BYTES: usize = 1 << 20;
 /// The least and the most room that a slot keeps for a later program's parameters and buffers.
 /// Between the two it is an eighth of the longest message.
 const LATER_BYTES: (usize, usize) = (256, PARAMS_BYTES + 512);
-
-/// The host memory of all lanes.
-pub struct Regions {
-    pub requests: Mapped,
-    pub replies: Mapped,
-    pub pages: Mapped,
-}
 
 fn at_most(what: &str, bytes: usize, limit: usize, fix: &str) -> Result<u32> {
     if bytes <= limit {
@@ -99,6 +87,8 @@ fn check_grid(settings: &Settings, manifest: &Manifest) -> Result<()> {
 
 fn first_launch(settings: &Settings, sizes: Sizes) -> Launch {
     let lanes = settings.all_lanes();
+    // `Regions::new` sets what depends on the request memory.
+    let none = Geometry::new(settings.slots, 0, false);
     Launch {
         requests: 0,
         replies: 0,
@@ -112,46 +102,18 @@ fn first_launch(settings: &Settings, sizes: Sizes) -> Launch {
             Residency::Dedicated => u64::MAX,
         },
         patience_ns: 0,
-        // A panic's file name travels as a reply, whatever the limit on messages.
-        geometry: Geometry::new(
-            settings.slots,
-            (sizes.request as usize).max(BATCH_BYTES),
-            settings.wire == Wire::Auto,
-        ),
+        request_geometry: none,
+        reply_geometry: none,
         sizes,
         lanes: lanes as u32,
         grid_blocks: settings.grid_blocks as u32,
-        copies: (COPY_BUDGET / lanes).min(COPIES) as u32,
+        copies: 0,
+        scouts: 0,
+        turns: 0,
         lease: settings.first_lease,
         first_block: 0,
         program: 0,
         first_seq: settings.first_seq as u32,
-    }
-}
-
-impl Regions {
-    /// Allocates with `map(bytes, write_combined)`, and puts the addresses in `launch`.
-    pub fn new(
-        settings: &Settings,
-        launch: &mut Launch,
-        map: impl Fn(usize, bool) -> Result<Mapped>,
-    ) -> Result<Self> {
-        let lanes = launch.lanes as usize;
-        let rings = lanes * launch.geometry.cells() * size_of::<Cell>();
-        let regions = Self {
-            requests: map(
-                rings,
-                settings.request_memory == RequestMemory::WriteCombined,
-            )?,
-            replies: map(rings, false)?,
-            pages: map(lanes * size_of::<ControlPage>(), false)?,
-        };
-        (launch.requests, launch.replies, launch.pages) = (
-            regions.requests.device(),
-            regions.replies.device(),
-            regions.pages.device(),
-        );
-        Ok(regions)
     }
 }
 

@@ -91,6 +91,7 @@ table! {
     fn cuDeviceGet(*mut c_int, c_int);
     fn cuDeviceGetName(*mut c_char, c_int, c_int);
     fn cuDeviceGetPCIBusId(*mut c_char, c_int, c_int);
+    fn cuDeviceGetUuid_v2(*mut [u8; 16], c_int);
     fn cuDeviceGetAttribute(*mut c_int, c_uint, c_int);
     fn cuDevicePrimaryCtxRetain(*mut Handle, c_int);
     fn cuDevicePrimaryCtxRelease_v2(c_int);
@@ -135,6 +136,10 @@ table! {
     fn cuMemSetAccess(u64, usize, *const c_void, usize);
     fn cuMemAlloc_v2(*mut u64, usize);
     fn cuMemFree_v2(u64);
+    fn cuMemGetHandleForAddressRange(*mut c_void, u64, usize, c_uint, u64);
+    fn cuImportExternalMemory(*mut Handle, *const c_void);
+    fn cuExternalMemoryGetMappedBuffer(*mut u64, Handle, *const c_void);
+    fn cuDestroyExternalMemory(Handle);
     fn cuMemsetD8Async(u64, u8, usize, Handle);
     fn cuMemsetD16Async(u64, u16, usize, Handle);
     fn cuMemsetD32Async(u64, u32, usize, Handle);

@@ -2,7 +2,17 @@
 
 use std::mem::MaybeUninit;
 
-use warpmail_device::wire::{CELL_BYTES, Cell, HEAD_BYTES, HEAD_CELLS, Head, Words, tail_tag};
+use warpmail_device::wire::{
+    CELL_BYTES, Cell, HEAD_BYTES, HEAD_CELLS, Head, Ring, Words, tail_tag,
+};
+
+/// The tail of `slot`.
+#[inline(always)]
+pub fn tail_of(ring: &Ring, slot: usize) -> &[Cell] {
+    assert!(slot < ring.geometry.slots());
+    // SAFETY: every slot has a tail of that many cells.
+    unsafe { std::slice::from_raw_parts(ring.tail(slot), ring.geometry.tail_cells()) }
+}
 
 /// A cell from the first 12 of 16 bytes. One vector operation, where four words would each go
 /// through the stack and stall the load that joins them.
@@ -76,21 +86,18 @@ pub fn store_cells(to: &[Cell], cells: &[Words]) {
         .for_each(|(cell, value)| cell.store(*value));
 }
 
-/// The cells of `bytes`, which follow the head of message `seq`, as far as they fit `lines`.
+/// The lines of `bytes`, which follow the head of message `seq`, as far as they fit `lines`.
 #[inline(always)]
 pub fn pack_tail<'a>(
     seq: u32,
     bytes: &[u8],
     lines: &'a mut [MaybeUninit<[Words; HEAD_CELLS]>],
-) -> &'a [Words] {
-    let count = bytes
-        .len()
-        .div_ceil(CELL_BYTES)
-        .min(lines.len() * HEAD_CELLS);
+) -> &'a [[Words; HEAD_CELLS]] {
+    let count = bytes.len().div_ceil(HEAD_BYTES).min(lines.len());
     for (line, bytes) in lines.iter_mut().zip(bytes.chunks(HEAD_BYTES)) {
         line.write(pack_line(padded(bytes), |_| tail_tag(seq)));
     }
-    // SAFETY: the loop has written the lines that hold that many cells.
+    // SAFETY: the loop has written that many lines.
     unsafe { std::slice::from_raw_parts(lines.as_ptr().cast(), count) }
 }
 

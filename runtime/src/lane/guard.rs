@@ -8,7 +8,6 @@ use std::time::Instant;
 use crossbeam::utils::Backoff;
 
 use super::{FLAG_BITS, Lane, Writer};
-use crate::memory::flush_write_combining;
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sync::{snooze, stamp};
 
@@ -159,8 +158,8 @@ impl Drop for WriteGuard<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         let lane = self.lane;
-        if lane.parts.write_combined {
-            flush_write_combining();
+        if let Some(stores) = &lane.parts.combined {
+            stores.flush(); // E14
         }
         if self.next != self.first {
             let now = stamp(Instant::now());

@@ -8,7 +8,9 @@
 //! order, and otherwise one request more than there are slots would be unanswered.
 
 mod cells;
+mod combined;
 mod control;
+mod copies;
 mod guard;
 mod kind;
 #[cfg(all(test, loom))]
@@ -33,6 +35,7 @@ pub use receive::Arrival;
 pub use slot::{RequestId, Retained};
 use warpmail_device::wire::{ControlPage, Ring};
 
+use crate::memory::CombinedStores;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicBool, AtomicU32, AtomicU64, Notify};
 
@@ -44,7 +47,8 @@ pub struct LaneParts {
     pub replies: Ring,
     pub page: *const ControlPage,
     pub copies: usize,
-    pub write_combined: bool,
+    /// How the request ring is written, if it is write-combined.
+    pub combined: Option<CombinedStores>,
     pub first_seq: u64,
     /// Notified by the first request after the lane was parked.
     pub launcher: Arc<Notify>,
@@ -104,7 +108,8 @@ unsafe impl Sync for Lane {}
 
 impl Lane {
     /// # Safety
-    /// The rings and the control page are zeroed, used by no other lane, and outlive this one.
+    /// The rings and the control page are zeroed, used by no other lane, and outlive this one. A
+    /// write-combined ring starts on a cache line, and is tagged only if its stores keep cells whole.
     pub unsafe fn new(parts: LaneParts) -> Self {
         let (slots, first) = (parts.requests.geometry.slots(), parts.first_seq);
         let writer = UnsafeCell::new(Writer {

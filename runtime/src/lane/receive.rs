@@ -5,9 +5,8 @@ use warpmail_device::wire::{
     Cell, HEAD_BYTES, HEAD_CELLS, Head, ReplyHead, Words, acquire, head_tag, tail_tag,
 };
 
-use super::cells::{load_tail, prefetch, unpack_head};
+use super::cells::{load_tail, prefetch, tail_of, unpack_head};
 use super::slot::state;
-use super::write::tail_of;
 use super::{Lane, RequestId};
 use crate::sync::Ordering::Relaxed;
 

@@ -1,11 +1,12 @@
 //! Giving a request its sequence number and its slot.
 
-use warpmail_device::wire::{HEAD_BYTES, RequestHead, release};
+use warpmail_device::wire::{HEAD_BYTES, RequestHead, Ring, release};
 
 use super::cells::{pack_head, prefetch_to_write, store_cells};
 use super::slot::state;
 use super::write::{COPY_WIPES, may_be_stale};
 use super::{RequestId, RequestKind, WriteGuard};
+use crate::memory::Line;
 use crate::sync::Ordering::{Acquire, Relaxed};
 
 /// With this many requests unanswered, the device reads the ring in bulk and copies are wasted.
@@ -27,10 +28,20 @@ impl WriteGuard<'_> {
         fixed: Option<usize>,
         ids: &mut [RequestId],
     ) -> usize {
-        let mut sent = 0;
+        let (lane, mut sent) = (self.lane, 0);
         loop {
             if let Some(len) = fixed.filter(|len| *len <= HEAD_BYTES) {
-                sent += self.push_heads(kind, len, &inputs[sent..], &mut ids[sent..]);
+                let (inputs, ids) = (&inputs[sent..], &mut ids[sent..]);
+                sent += match &lane.parts.combined {
+                    None => self.push_heads(kind, len, inputs, ids, |ring, at, head| {
+                        prefetch_to_write(&ring.head(at + LOOKAHEAD)[0]);
+                        store_cells(ring.head(at), &head);
+                    }),
+                    Some(stores) => self.push_heads(kind, len, inputs, ids, |ring, at, head| {
+                        // SAFETY: a head is a cache line, and the guard flushes before it goes (E14).
+                        unsafe { stores.lines(ring.head(at), &[head]) };
+                    }),
+                };
             }
             let (Some(bytes), Some(id)) = (inputs.get(sent), ids.get_mut(sent)) else {
                 return sent;
@@ -50,7 +61,7 @@ impl WriteGuard<'_> {
     }
 
     /// [`WriteGuard::push`] for requests of `len` bytes that fit their heads, with its checks taken out
-    /// of the loop. It stops at the first that needs anything more.
+    /// of the loop. It stops at the first that needs anything more. `store` puts a head in the ring.
     #[inline(always)]
     fn push_heads(
         &mut self,
@@ -58,6 +69,7 @@ impl WriteGuard<'_> {
         len: usize,
         inputs: &[&[u8]],
         ids: &mut [RequestId],
+        store: impl Fn(&Ring, usize, Line),
     ) -> usize {
         let (lane, ring, first) = (self.lane, self.lane.parts.requests, self.next);
         if ring.geometry.fenced(len) || lane.parts.params.version() != self.writer.params_version {
@@ -73,7 +85,6 @@ impl WriteGuard<'_> {
             if (word & state::MASK != state::FREE) | may_be_stale(word >> state::BITS, seq) {
                 break;
             }
-            prefetch_to_write(&ring.head(seq as usize + LOOKAHEAD)[0]);
             let request = RequestHead::new(
                 kind.op,
                 index as u16,
@@ -81,9 +92,10 @@ impl WriteGuard<'_> {
                 kind.flags | RequestHead::BACKLOG,
             );
             release();
-            store_cells(
-                ring.head(seq as usize),
-                &pack_head(request.0, seq as u32, &bytes[..len]),
+            store(
+                &ring,
+                seq as usize,
+                pack_head(request.0, seq as u32, &bytes[..len]),
             );
             slot.begin(seq, kind.op);
             order[seq as usize & (order.len() - 1)].store(index as u32, Relaxed);

@@ -1,14 +1,14 @@
 //! Putting a request's bytes where the device reads them.
 
 use std::mem::MaybeUninit;
-use std::slice;
 
 use warpmail_device::wire::{
-    CELL_BYTES, COPY_CELLS, Cell, HEAD_BYTES, HEAD_CELLS, HEAD_PERIOD, NARROW_CELLS, RequestHead,
-    Ring, SEQ_BITS, WIDE_COPIES, Words, release,
+    CELL_BYTES, COPY_CELLS, Cell, HEAD_BYTES, HEAD_CELLS, HEAD_PERIOD, RequestHead, SEQ_BITS,
+    Words, release,
 };
 
-use super::cells::{demote, pack_head, pack_tail, store_cells, store_tail, wipe};
+use super::cells::{demote, pack_head, pack_tail, store_cells, store_tail, tail_of, wipe};
+use super::combined::write_combined;
 use super::{RequestId, RequestKind, WriteGuard};
 use crate::memory::flush_write_combining;
 use crate::sync::Ordering::Relaxed;
@@ -17,14 +17,6 @@ use crate::sync::Ordering::Relaxed;
 const EPOCH_BITS: u32 = SEQ_BITS - 1;
 /// The timed copies are wiped this often, which is well within the period of a head's tag.
 pub(super) const COPY_WIPES: u64 = HEAD_PERIOD / 4;
-
-/// The tail of `slot`.
-#[inline(always)]
-pub(super) fn tail_of(ring: &Ring, slot: usize) -> &[Cell] {
-    assert!(slot < ring.geometry.slots());
-    // SAFETY: every slot has a tail of that many cells.
-    unsafe { slice::from_raw_parts(ring.tail(slot), ring.geometry.tail_cells()) }
-}
 
 /// Whether a slot last used by request `previous` could hold tags that request `seq` has (E2).
 #[inline(always)]
@@ -44,7 +36,7 @@ impl WriteGuard<'_> {
         let (parts, slot) = (&self.lane.parts, id.slot as usize);
         wipe(parts.replies.head(slot));
         if (id.seq ^ previous.seq) >> EPOCH_BITS != 0 {
-            wipe(tail_of(&parts.requests, slot));
+            self.wipe_requests(tail_of(&parts.requests, slot));
             wipe(tail_of(&parts.replies, slot));
             self.lane.page().cancelled[slot].store(0, Relaxed);
         }
@@ -59,8 +51,18 @@ impl WriteGuard<'_> {
             &self.lane.parts,
             std::mem::take(&mut self.writer.copied_cells),
         );
-        (0..parts.copies).for_each(|copy| wipe(&parts.requests.copy(copy)[..cells]));
-        self.publish_barrier();
+        // The rest of a line may have been written with it.
+        let cells = cells.next_multiple_of(HEAD_CELLS);
+        (0..parts.copies).for_each(|copy| self.wipe_requests(&parts.requests.copy(copy)[..cells]));
+        release();
+    }
+
+    fn wipe_requests(&self, cells: &[Cell]) {
+        match &self.lane.parts.combined {
+            // SAFETY: a tail is whole lines, and so is what is wiped of a copy.
+            Some(stores) => unsafe { stores.wipe(cells) },
+            None => wipe(cells),
+        }
     }
 
     /// Puts new parameters, if there are any, and `args` in front of `bytes`.
@@ -93,15 +95,6 @@ impl WriteGuard<'_> {
         self.writer.assembly = all;
     }
 
-    /// Orders this thread's earlier accesses before its later writes, as the device sees them.
-    #[inline(always)]
-    fn publish_barrier(&self) {
-        release();
-        if self.lane.parts.write_combined {
-            flush_write_combining();
-        }
-    }
-
     /// Stores a request in the ring, and in the timed copies unless there is a backlog.
     ///
     /// # Safety
@@ -112,35 +105,27 @@ impl WriteGuard<'_> {
         let (ring, fenced) = (&parts.requests, parts.requests.geometry.fenced(bytes.len()));
         let flags = kind.flags | if fenced { RequestHead::FENCED } else { 0 };
         let request = RequestHead::new(kind.op, id.slot as u16, bytes.len(), flags);
+        if let Some(stores) = &parts.combined {
+            let copies = self.writer.choose_copies(request, parts.copies);
+            // SAFETY: the caller's promise.
+            return unsafe { write_combined(stores, ring, id, (request, bytes), copies) };
+        }
         if fenced {
             // SAFETY: the caller keeps the request within the body, and the slot is this thread's.
             unsafe { Cell::write_bytes(ring.body(slot), bytes) };
         }
-        self.publish_barrier(); // E3, E4
+        release(); // E3, E4
         // A fenced head's payload is ignored, and packing it anyway keeps the length a constant.
         let head = pack_head(request.0, seq, bytes);
         let rest = bytes
             .get(HEAD_BYTES..)
             .filter(|_| !fenced)
             .unwrap_or_default();
-        if !request.has(RequestHead::BACKLOG) {
-            // A copy that is too small for the message still announces it.
-            let cells = if request.0.cells() <= COPY_CELLS {
-                request.0.cells()
-            } else {
-                HEAD_CELLS
-            };
-            let copies = if cells > NARROW_CELLS {
-                parts.copies.min(WIDE_COPIES)
-            } else {
-                parts.copies
-            };
-            self.writer.copied_cells = self.writer.copied_cells.max(cells);
-            if cells > HEAD_CELLS {
-                return self.write_long(id, &head, rest, copies);
-            }
-            (0..copies).for_each(|copy| store_cells(ring.copy(copy), &head));
+        let copies = self.writer.choose_copies(request, parts.copies);
+        if copies.have_tail {
+            return self.write_long(id, &head, rest, copies.count);
         }
+        (0..copies.count).for_each(|copy| store_cells(ring.copy(copy), &head));
         if !rest.is_empty() {
             let tail = &tail_of(ring, slot)[..rest.len().div_ceil(CELL_BYTES)];
             store_tail(tail, seq, rest);
@@ -157,7 +142,8 @@ impl WriteGuard<'_> {
     fn write_long(&self, id: RequestId, head: &[Words; HEAD_CELLS], rest: &[u8], copies: usize) {
         let ring = &self.lane.parts.requests;
         let mut lines = [const { MaybeUninit::uninit() }; COPY_CELLS / HEAD_CELLS];
-        let tail = pack_tail(id.seq as u32, rest, &mut lines);
+        let tail = pack_tail(id.seq as u32, rest, &mut lines).as_flattened();
+        let tail = &tail[..rest.len().div_ceil(CELL_BYTES).min(tail.len())];
         for copy in (0..copies).map(|copy| ring.copy(copy)) {
             store_cells(copy, head);
             store_cells(&copy[HEAD_CELLS..], tail);

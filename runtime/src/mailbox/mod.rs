@@ -29,8 +29,8 @@ use warpmail_device::wire::{ControlPage, Ring};
 use crate::backend::{Code, Device, Loaded};
 use crate::error::{Error, ErrorKind};
 use crate::lane::{End, Lane, LaneParts, ParamStore, RequestId};
-use crate::memory::discard_aside;
-use crate::settings::{RequestMemory, Settings};
+use crate::memory::{CombinedStores, discard_aside};
+use crate::settings::{Backend, RequestMemory, Settings, Wire};
 use crate::sync::{Mutex, Notify, Pauses, Process};
 
 /// How long the last handle's `Drop` waits for the driver to free the rings.
@@ -85,6 +85,16 @@ struct Ending {
     failure: OnceLock<Error>,
 }
 
+/// How a lane writes its request ring, if that is write-combined.
+fn combined_stores(settings: &Settings) -> Option<CombinedStores> {
+    match (settings.request_memory, settings.backend) {
+        (RequestMemory::WriteBack, _) => None,
+        (_, Backend::Cpu) => Some(CombinedStores::shuffled(settings.wire == Wire::Auto)),
+        (RequestMemory::WriteCombined, _) => Some(CombinedStores::Plain),
+        _ => Some(CombinedStores::for_device()),
+    }
+}
+
 impl Mailbox {
     pub fn new(settings: Settings, loaded: Loaded, code: Code) -> Self {
         let (regions, launch, (events, receiver)) =
@@ -96,11 +106,15 @@ impl Mailbox {
         // SAFETY: the regions are new, have that many lanes, and are freed after the last use.
         let lane = |index: usize| unsafe {
             let lane = Lane::new(LaneParts {
-                requests: Ring::new(regions.requests.host().cast(), index, launch.geometry),
-                replies: Ring::new(regions.replies.host().cast(), index, launch.geometry),
+                requests: Ring::new(
+                    regions.requests.host().cast(),
+                    index,
+                    launch.request_geometry,
+                ),
+                replies: Ring::new(regions.replies.host().cast(), index, launch.reply_geometry),
                 page: regions.pages.host().cast::<ControlPage>().add(index),
                 copies: launch.copies as usize,
-                write_combined: settings.request_memory == RequestMemory::WriteCombined,
+                combined: combined_stores(&settings),
                 first_seq: settings.first_seq,
                 launcher: launcher.clone(),
                 params: params.clone(),

@@ -4,11 +4,12 @@ use std::any::Any;
 use std::ptr;
 use std::sync::Arc;
 
+use super::combined::flush_write_combining;
 use super::pages::Pages;
 use crate::driver::{Context, HostRange, Registration, WriteCombined, is_fault, is_reset};
 use crate::error::{ErrorKind, Result};
 
-/// Zeroed, page-aligned host memory with a device address.
+/// Zeroed, page-aligned memory with a host address and a device address.
 ///
 /// On the GPU, dropping it waits for every kernel and stream in the context, unless it is
 /// [in parts](Self::in_parts). The host can still use it after a reset of the device, unless it is
@@ -97,6 +98,16 @@ impl Mapped {
         })
     }
 
+    /// Memory at those addresses, which `owner` keeps, and which any thread may release.
+    pub(super) fn owned_by(owner: impl Any, host: *mut u8, device: u64) -> Self {
+        let owner = Box::new(owner);
+        Self {
+            host,
+            device,
+            owner,
+        }
+    }
+
     pub fn host(&self) -> *mut u8 {
         self.host
     }
@@ -109,17 +120,5 @@ impl Mapped {
     /// a forked child may not have it.
     pub fn in_parts(&self) -> bool {
         self.owner.is::<HostRange>()
-    }
-}
-
-/// Sends earlier stores to write-combined memory on their way, ahead of any later store.
-#[inline(always)]
-pub fn flush_write_combining() {
-    // SAFETY: a fence has no operands.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("sfence", options(nostack, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("dsb st", options(nostack, preserves_flags));
     }
 }

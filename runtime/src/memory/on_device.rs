@@ -1,5 +1,7 @@
 //! Memory that only the device addresses.
 
+use std::ffi::{c_int, c_uint};
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::Arc;
 
 use crate::driver::{Context, Stream, call};
@@ -23,6 +25,21 @@ impl OnDevice {
             len,
             context: context.clone(),
         })
+    }
+
+    /// A dma-buf of all of it, which must be whole pages.
+    pub fn export(&self) -> Result<OwnedFd> {
+        const DMA_BUF_FD: c_uint = 1;
+        let (api, mut file): (_, c_int) = (self.context.api, -1);
+        let to = (&raw mut file).cast();
+        // SAFETY: the range is this allocation. It writes one descriptor, which is new.
+        unsafe {
+            call!(
+                api,
+                cuMemGetHandleForAddressRange(to, self.address, self.len, DMA_BUF_FD, 0)
+            )?;
+            Ok(OwnedFd::from_raw_fd(file))
+        }
     }
 
     pub fn zero(&self, stream: &Stream) -> Result<()> {

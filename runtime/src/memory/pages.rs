@@ -1,4 +1,4 @@
-//! Host memory straight from the operating system.
+//! Mappings straight from the operating system.
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::{io, ptr};
@@ -40,6 +40,11 @@ impl Pages {
         }
         let map = || Self::map(len, 0, file.as_raw_fd());
         Ok([map()?, map()?])
+    }
+
+    /// The first `len` bytes of `file`, with whatever they hold.
+    pub fn of_file(file: &OwnedFd, len: usize) -> Result<Self> {
+        Self::map(len, 0, file.as_raw_fd())
     }
 
     fn map(len: usize, flags: libc::c_int, file: RawFd) -> Result<Self> {

@@ -21,7 +21,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::lane::{End, Lane};
 use crate::lease::{Launcher, Pause};
 use crate::mailbox::{Health, Mailbox, Stats};
-use crate::memory::join_within;
+use crate::memory::{PushRoute, join_within};
 use crate::program::Program;
 use crate::settings::Settings;
 use crate::sync::{Mutex, deadline, poll_until, spawn};
@@ -76,9 +76,9 @@ impl Runtime {
         // caller. The channel holds nothing, so either the caller gets the mailbox or the launcher
         // learns that nobody will.
         let (loaded, ready) = bounded(0);
-        let launcher_settings = settings.clone();
+        let mut launcher_settings = settings.clone();
         let launcher = spawn("launcher", move || {
-            match backend::start(&launcher_settings, &program) {
+            match backend::start(&mut launcher_settings, &program) {
                 Ok((engine, parts, code)) => {
                     let mailbox = Arc::new(Mailbox::new(launcher_settings, parts, code));
                     if loaded.send(Ok(mailbox.clone())).is_err() {
@@ -113,7 +113,7 @@ impl Runtime {
         let monitor = spawn("monitor", move || transfers.monitor())?;
         runtime.threads.lock().push(monitor);
         runtime.await_first_lease(limit)?;
-        tracing::debug!(?settings, "the runtime's settings");
+        tracing::debug!(settings = ?runtime.settings(), "the runtime's settings");
         tracing::info!(
             device = runtime.device().map(DeviceInfo::name),
             lanes = settings.lanes,
@@ -161,6 +161,14 @@ impl Runtime {
     /// The settings in force.
     pub fn settings(&self) -> &Settings {
         &self.mailbox.settings
+    }
+
+    /// How requests reach device memory, under [`RequestMemory::Device`](crate::RequestMemory::Device).
+    ///
+    /// # Errors
+    /// Why they stay in host memory: pushing was not asked for, or cannot work here.
+    pub fn push_route(&self) -> Result<PushRoute> {
+        self.mailbox.loaded.regions.push_route.clone()
     }
 
     /// The GPU, or `None` on the CPU backend.

@@ -1,6 +1,6 @@
 //! A handler reads a buffer, something overwrites it, and the handler must see the new contents.
 
-use warpmail::Runtime;
+use warpmail::{RequestMemory, Runtime};
 use warpmail_tests::{builder, deadline, on_gpu};
 
 use crate::program::{Peek, Raise, RaiseAcross, Sum, SumAcross};
@@ -14,12 +14,24 @@ fn total(round: u32) -> u64 {
 
 #[test]
 fn after_the_cpu_writes() {
-    let (_deadline, runtime) = (deadline(), runtime());
+    let _deadline = deadline();
+    read_after_writes(&runtime());
+}
+
+#[test]
+fn after_the_cpu_writes_and_pushes_the_request() {
+    let _deadline = deadline();
+    read_after_writes(&start(
+        builder().request_memory(RequestMemory::DeviceIfPossible),
+    ));
+}
+
+fn read_after_writes(runtime: &Runtime) {
     let (sum, peek) = (
         runtime.client::<Sum>().unwrap(),
         runtime.client::<Peek>().unwrap(),
     );
-    let mut cached = mapped(&runtime, &[0; LEN]);
+    let mut cached = mapped(runtime, &[0; LEN]);
     let mut combined = runtime.write_combined_buffer(LEN).unwrap();
     let (mut all, mut one);
     for round in 1..=rounds() {

@@ -10,6 +10,7 @@ mod handlers_cuda;
 mod logging;
 mod messages;
 mod pages;
+mod pushing;
 mod readme;
 mod sharing;
 mod testing;

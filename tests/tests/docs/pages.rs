@@ -31,6 +31,7 @@ const PAGES: &[(&str, &str)] = &pages![
     "docs/messages.md",
     "docs/logging.md",
     "docs/protocol.md",
+    "docs/pushing.md",
     "docs/sharing.md",
     "docs/testing.md",
     "docs/workloads.md",

@@ -14,6 +14,7 @@ mod mock;
 mod neighbours;
 mod pinning;
 mod process;
+mod pushing;
 mod resets;
 mod stack;
 mod stalls;

@@ -9,14 +9,26 @@ use warpmail_tests::{Rerun, eventually, in_child};
 
 use crate::library;
 
+const DRIVER: &str = "libcuda.so.1";
+
 pub struct Mock(Library);
 
 /// Runs `test` in a child process whose `libcuda.so.1` is the mock, and checks that the mock was
 /// never misused.
 pub fn with_mock(variables: &[(&str, &str)], test: impl FnOnce(&Mock)) {
-    with_driver_file(&library("mock_driver"), variables, || {
+    with_mock_beside(&[], variables, test);
+}
+
+/// The same, with other `libraries` too: each a name, and the file to be found under it.
+pub fn with_mock_beside(
+    libraries: &[(&str, &Path)],
+    variables: &[(&str, &str)],
+    test: impl FnOnce(&Mock),
+) {
+    let mock = library("mock_driver");
+    with_libraries(&[libraries, &[(DRIVER, &mock)]].concat(), variables, || {
         // SAFETY: the mock has no initialisers.
-        let mock = Mock(unsafe { Library::new("libcuda.so.1") }.unwrap());
+        let mock = Mock(unsafe { Library::new(DRIVER) }.unwrap());
         test(&mock);
         assert_eq!(mock.get("misuses"), 0);
         std::mem::forget(mock);
@@ -25,11 +37,17 @@ pub fn with_mock(variables: &[(&str, &str)], test: impl FnOnce(&Mock)) {
 
 /// Runs `test` in a child process that finds `file` when it looks for the driver.
 pub fn with_driver_file(file: &Path, variables: &[(&str, &str)], test: impl FnOnce()) {
+    with_libraries(&[(DRIVER, file)], variables, test);
+}
+
+fn with_libraries(libraries: &[(&str, &Path)], variables: &[(&str, &str)], test: impl FnOnce()) {
     if in_child() {
         return test();
     }
     let folder = tempfile::tempdir().unwrap();
-    symlink(file, folder.path().join("libcuda.so.1")).unwrap();
+    for (name, file) in libraries {
+        symlink(file, folder.path().join(name)).unwrap();
+    }
     let child = Rerun::this_test().env("LD_LIBRARY_PATH", folder.path());
     (variables.iter())
         .fold(child, |child, (name, value)| child.env(name, value))

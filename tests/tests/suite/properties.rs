@@ -43,7 +43,7 @@ fn step() -> impl Strategy<Value = Step> {
 /// Settings, with the first sequence number just below a wrap point.
 fn settings() -> impl Strategy<Value = Builder> {
     let wrap = prop::sample::select(&[13_u32, 15, 29, 30, 32]);
-    (0..3_usize, 0..6_usize, wrap, 0..60_u64).prop_map(|(form, slots, wrap, below)| {
+    (0..forms().len(), 0..6_usize, wrap, 0..60_u64).prop_map(|(form, slots, wrap, below)| {
         let builder = forms()[form].clone().slots(1 << slots);
         let builder = builder.residency(Residency::Leased(Duration::from_micros(300)));
         builder.__count_from((1_u64 << wrap) - below, u32::MAX - below as u32 % 4)

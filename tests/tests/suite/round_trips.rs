@@ -13,11 +13,14 @@ const TAG_PERIOD: u64 = 1 << 15;
 const SHORT_LEASES: Residency = Residency::Leased(Duration::from_millis(1));
 
 /// Each wire form, in each kind of memory that can carry it.
-pub fn forms() -> [Builder; 3] {
+pub fn forms() -> [Builder; 5] {
+    let pushed = || builder().request_memory(RequestMemory::DeviceIfPossible);
     [
         builder(),
         builder().wire(Wire::Fenced),
         builder().request_memory(RequestMemory::WriteCombined),
+        pushed(),
+        pushed().wire(Wire::FencedRequests),
     ]
 }
 
@@ -108,9 +111,9 @@ impl Traffic {
 
 /// Runs [`Traffic`] on every lane until there have been that many `messages` and `leases`. The
 /// counters of both wrap on the way.
-fn soak(wire: Wire, lanes: u64, messages: u64, leases: u64) {
+fn soak(form: Builder, lanes: u64, messages: u64, leases: u64) {
     let _deadline = deadline();
-    let builder = builder().wire(wire).lanes(lanes as usize);
+    let builder = form.lanes(lanes as usize);
     let first = (
         (1 << 32) - messages / lanes / 2,
         u32::MAX - leases as u32 / 2,
@@ -134,30 +137,38 @@ fn soak(wire: Wire, lanes: u64, messages: u64, leases: u64) {
     let pipelined: u64 = traffic.iter().map(|lane| lane.pipelined).sum();
     let one_at_a_time: u64 = traffic.iter().map(|lane| lane.one_at_a_time).sum();
     let leases = runtime.stats().leases();
-    println!("{wire:?}: {pipelined} pipelined, {one_at_a_time} one at a time, {leases} leases");
+    println!("{pipelined} pipelined, {one_at_a_time} one at a time, {leases} leases");
     assert_eq!(settled(&runtime), (pipelined + one_at_a_time, 0));
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn a_hundred_million_tagged_round_trips() {
-    soak(Wire::Auto, 8, 100_000_000, 2000);
+    soak(builder(), 8, 100_000_000, 2000);
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn a_hundred_million_fenced_round_trips() {
-    soak(Wire::Fenced, 8, 100_000_000, 2000);
+    soak(builder().wire(Wire::Fenced), 8, 100_000_000, 2000);
 }
 
 #[test]
 fn tagged_round_trips_survive_lease_changes() {
-    soak(Wire::Auto, 2, 40_000, 50);
+    soak(builder(), 2, 40_000, 50);
 }
 
 #[test]
 fn fenced_round_trips_survive_lease_changes() {
-    soak(Wire::Fenced, 2, 40_000, 50);
+    soak(builder().wire(Wire::Fenced), 2, 40_000, 50);
+}
+
+#[test]
+fn pushed_round_trips_survive_lease_changes() {
+    for wire in [Wire::Auto, Wire::FencedRequests] {
+        let form = builder().request_memory(RequestMemory::DeviceIfPossible);
+        soak(form.wire(wire), 2, 40_000, 50);
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use warpmail::builtin::Mix;
-use warpmail::{ErrorKind, Program, RequestMemory, Residency, Wire};
+use warpmail::{ErrorKind, Program, PushRoute, RequestMemory, Residency, Wire};
 use warpmail_tests::{builder, deadline};
 
 use crate::support::{mentions, never_ran, on_threads, start, start_mix};
@@ -32,6 +32,23 @@ fn write_combined_memory_implies_the_fenced_form() {
     let _deadline = deadline();
     let runtime = start(builder().request_memory(RequestMemory::WriteCombined));
     assert_eq!(runtime.settings().wire(), Wire::Fenced);
+}
+
+#[test]
+fn a_runtime_reports_whether_it_pushes() {
+    let _deadline = deadline();
+    let pulled = start(builder().request_memory(RequestMemory::WriteBack));
+    let why = pulled.push_route().unwrap_err().to_string();
+    assert!(why.contains("`request_memory` is WriteBack"), "{why}");
+    let runtime = start(builder().request_memory(RequestMemory::DeviceIfPossible));
+    let (route, granted) = (runtime.push_route(), runtime.settings().request_memory());
+    match route {
+        Ok(route) => {
+            assert_eq!(granted, RequestMemory::Device);
+            assert_eq!(route == PushRoute::Emulated, !warpmail_tests::on_gpu());
+        }
+        Err(_) => assert!(granted == RequestMemory::WriteBack && warpmail_tests::on_gpu()),
+    }
 }
 
 #[test]

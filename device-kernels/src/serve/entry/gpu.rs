@@ -4,6 +4,7 @@
 use core::ptr::dangling;
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::check_push::check_push;
 use crate::platform::{self, cycles, warp, workers};
 use crate::serve::execute::leave;
 use crate::serve::execute::workers::{Worker, await_leader};
@@ -12,7 +13,7 @@ use crate::serve::lease::block::BlockState;
 use crate::serve::lease::hand_over as lease;
 use crate::serve::poll::control::ControlWarp;
 use crate::serve::poll::scout::{PollResult, Scout};
-use crate::wire::{COPY_CELLS, Launch, NARROW_CELLS, OVERFLOW_LINE, WIDE_COPIES};
+use crate::wire::{COPY_CELLS, Launch, NARROW_CELLS, OVERFLOW_LINE, PushCheck, WIDE_COPIES};
 
 /// Taken for a read of host memory until the control warp has timed some.
 const FIRST_READ_CYCLES: u32 = 2400;
@@ -44,6 +45,13 @@ unsafe extern "ptx-kernel" fn warpmail_prepare(launch: Launch, done: *mut u32) {
         warpmail_v1_init(launch.state(platform::block_index()));
         done.add(platform::block_index() as usize).write(1);
     }
+}
+
+/// One thread tests memory that the host writes through the bus.
+#[unsafe(no_mangle)]
+unsafe extern "ptx-kernel" fn warpmail_check_push(check: PushCheck) {
+    // SAFETY: the host keeps the memory until the kernel has ended.
+    unsafe { check_push(&check) }
 }
 
 /// Fails the running request. The runtime's guards call this in place of a function that would
@@ -86,7 +94,7 @@ unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
         match role {
             _ if follower => {}
             1 => watch(block),
-            _ if role - 2 < launch.copies => poll(block, role as usize - 2, launch.copies),
+            _ if role - 2 < launch.scouts => poll(block, role as usize - 2, launch.scouts),
             _ => {}
         }
         return;
@@ -136,7 +144,7 @@ fn set_rate(block: &BlockState, read_cycles: u32) {
     } else {
         read_cycles
     };
-    let period = read + read / 8;
+    let period = (read + read / 8) / block.info().launch.turns.max(1);
     block.polling.rate.store(u32::MAX / period.max(1), Relaxed);
 }
 
@@ -166,10 +174,10 @@ fn watch(block: &BlockState) {
 }
 
 #[inline(always)]
-fn poll(block: &BlockState, index: usize, copies: u32) {
+fn poll(block: &BlockState, index: usize, scouts: u32) {
     let scout = Scout::new(block, index);
     let share = |scouts: u32| u32::MAX / scouts * index as u32;
-    let (narrow_share, wide_share) = (share(copies), share(copies.min(WIDE_COPIES as u32)));
+    let (narrow_share, wide_share) = (share(scouts), share(scouts.min(WIDE_COPIES as u32)));
     while warp::uniform(block.ending.leaving.load(Relaxed)) == 0 {
         let width = warp::uniform(block.polling.width.load(Relaxed));
         let rate = warp::uniform(block.polling.rate.load(Relaxed));

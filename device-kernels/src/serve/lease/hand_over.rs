@@ -26,12 +26,11 @@ const ORDERS_NS: u64 = if workers::THREADS > 1 { 20_000 } else { 0 };
 pub unsafe fn set_up(block: &BlockState, launch: &Launch, index: u32) {
     let lane = index.min(launch.lanes - 1);
     // SAFETY: the caller's promise.
-    let ring =
-        |first: u64| unsafe { Ring::new(first as *const Cell, lane as usize, launch.geometry) };
+    let ring = |first: u64, shape| unsafe { Ring::new(first as *const Cell, lane as usize, shape) };
     block.info.set(LeaseInfo {
         launch: *launch,
-        requests: ring(launch.requests),
-        replies: ring(launch.replies),
+        requests: ring(launch.requests, launch.request_geometry),
+        replies: ring(launch.replies, launch.reply_geometry),
         page: (launch.pages as *const ControlPage).wrapping_add(lane as usize),
         memory: launch.saved(index),
         state: launch.state(index),

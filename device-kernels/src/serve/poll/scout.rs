@@ -181,11 +181,12 @@ pub struct Scout<'a> {
 }
 
 impl<'a> Scout<'a> {
+    /// Scout number `index` of a lane that has copies.
     #[inline(always)]
     pub fn new(block: &'a BlockState, index: usize) -> Self {
         let info = block.info();
         Self {
-            copy: info.requests.copy(index),
+            copy: (info.requests).copy(index.min(info.launch.copies as usize - 1)),
             staging: block.scout(index),
             columns: Each::new(|thread| info.replies.column(thread)),
         }

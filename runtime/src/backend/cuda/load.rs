@@ -3,11 +3,12 @@
 use std::any::Any;
 use std::ffi::{CStr, c_void};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Instant;
-use std::{mem, slice};
+use std::{mem, slice, thread};
 
 use warpmail_device::abi::BLOCK_THREADS;
-use warpmail_device::wire::Launch;
+use warpmail_device::wire::{Launch, PushCheck};
 
 use crate::backend::fit::{
     TOLERATED_LOCAL_BYTES, check_shared_memory, check_spills, reserve_stack,
@@ -52,6 +53,8 @@ pub struct Loader {
     context: Arc<Context>,
     limit: Option<Instant>,
     serve: Kernel,
+    /// The dynamic shared memory of the kernels of start-up.
+    serve_shared_bytes: usize,
     /// The stack that the program's guards count on, if it has any.
     stack_bytes: Option<usize>,
     /// A kernel may still be running, so no part may be freed.
@@ -68,7 +71,7 @@ struct Parts {
 
 /// Takes the process's runtimes off the GPU until the result is dropped, for the calls that would
 /// hold the driver's lock while they waited for them.
-pub fn clear(settings: &Settings, limit: Option<Instant>) -> Result<impl Sized> {
+pub fn clear(settings: &Settings, limit: Option<Instant>) -> Result<impl Sized + use<>> {
     clear_gpu(settings.device, limit).ok_or_else(|| {
         Error::new(
             ErrorKind::Timeout,
@@ -144,7 +147,11 @@ impl Loader {
         let (stack, local_bytes) = (&compiled.stack, module.local_bytes(serve)?);
         // A launch that needs more stack than is reserved would wait for running kernels.
         let mut needed = local_bytes;
-        for name in [c"warpmail_describe", c"warpmail_prepare"] {
+        let check_push = settings.pushes().then_some(c"warpmail_check_push");
+        for name in [c"warpmail_describe", c"warpmail_prepare"]
+            .into_iter()
+            .chain(check_push)
+        {
             let kernel = module.function(name)?;
             module.allow_dynamic_shared(kernel, serve_bytes)?;
             needed = needed.max(module.local_bytes(kernel)?);
@@ -165,6 +172,7 @@ impl Loader {
             context: context.clone(),
             limit,
             serve,
+            serve_shared_bytes: serve_bytes,
             stack_bytes: compiled.guarded.then_some(reserved),
             busy: false,
         })
@@ -191,7 +199,7 @@ impl Loader {
         if let Some(bytes) = self.stack_bytes {
             self.arm_guards(&compiled.stack.limits(bytes))?;
         }
-        let manifest = self.describe(serve_bytes)?;
+        let manifest = self.describe()?;
         manifest.check(&program.manifest()?)?;
         let (mut launch, most_buffers) = plan(settings, &manifest, before)?;
         let own_bytes = (launch.sizes.scratch + launch.sizes.shard) as usize;
@@ -202,7 +210,7 @@ impl Loader {
             None => {
                 let memory = self.zeroed(program_bytes(&launch))?;
                 place_program_memory(&mut launch, memory.address);
-                self.initialise(&launch, serve_bytes)?;
+                self.initialise(&launch)?;
                 memory
             }
         };
@@ -240,6 +248,41 @@ impl Loader {
         self.finish().map(|()| memory)
     }
 
+    /// Runs the device's side of `check` while `host_side` runs on another thread, since a launch
+    /// may block. That gets the progress word. Returns the verdict.
+    ///
+    /// # Safety
+    /// The memory of `check` is zeroed, and is never freed if [`Loader::is_busy`] afterwards.
+    pub unsafe fn check_push(
+        &mut self,
+        mut check: PushCheck,
+        host_side: impl FnOnce(&AtomicU32) + Send,
+    ) -> Result<u32> {
+        let answers = &self.parts().answers;
+        check.progress = answers.device();
+        // SAFETY: that is an aligned word, which the loader keeps. No kernel is using it yet.
+        let progress = unsafe { AtomicU32::from_ptr(answers.host().cast()) };
+        progress.store(0, Relaxed);
+        thread::scope(|scope| {
+            let builder = thread::Builder::new().name("warpmail-check".to_owned());
+            (builder.spawn_scoped(scope, || host_side(progress)))
+                .map_err(|cause| Error::system("start a thread", &cause))?;
+            let arguments = &mut [argument(&mut check)];
+            // SAFETY: the caller's promise, and that is the kernel's parameter.
+            let ran = unsafe { self.run(c"warpmail_check_push", 1, arguments) };
+            // This also ends the other thread's wait for a kernel that has not run.
+            let verdict = progress.swap(PushCheck::UNSEEN, Relaxed);
+            ran.map(|()| verdict)
+        })
+    }
+
+    /// Whether a kernel of start-up may still be running.
+    pub fn is_busy(&self) -> bool {
+        // One more look, since the error may have been the look itself.
+        let idle = |parts: &Parts| matches!(parts.stream.idle(), Ok(true));
+        self.busy && !self.parts.as_ref().is_none_or(idle)
+    }
+
     /// Runs one thread in each of `blocks`, and waits for them.
     ///
     /// # Safety
@@ -248,13 +291,12 @@ impl Loader {
         &mut self,
         name: &CStr,
         blocks: u32,
-        shared_bytes: usize,
         arguments: &mut [*mut c_void],
     ) -> Result<()> {
         let shape = Shape {
             blocks,
             threads: (1, 1),
-            shared_bytes: shared_bytes as u32,
+            shared_bytes: self.serve_shared_bytes as u32,
         };
         let kernel = self.module().function(name)?;
         // SAFETY: the caller's promise; `busy` keeps the memory if the kernel is not seen to end.
@@ -295,12 +337,12 @@ impl Loader {
         self.finish()
     }
 
-    fn describe(&mut self, shared_bytes: usize) -> Result<Manifest> {
+    fn describe(&mut self) -> Result<Manifest> {
         let (mut out, mut capacity) = (self.parts().answers.device(), MANIFEST_BYTES as u32);
         let arguments = &mut [argument(&mut out), argument(&mut capacity)];
         // SAFETY: those are the kernel's parameters. It has ended when the memory is read.
         let answers = unsafe {
-            self.run(c"warpmail_describe", 1, shared_bytes, arguments)?;
+            self.run(c"warpmail_describe", 1, arguments)?;
             slice::from_raw_parts(self.parts().answers.host(), MANIFEST_BYTES)
         };
         let len = bytemuck::pod_read_unaligned::<u32>(&answers[..4]) as usize;
@@ -311,7 +353,7 @@ impl Loader {
         Manifest::parse(&String::from_utf8_lossy(text))
     }
 
-    fn initialise(&mut self, launch: &Launch, shared_bytes: usize) -> Result<()> {
+    fn initialise(&mut self, launch: &Launch) -> Result<()> {
         let answers = &self.parts().answers;
         let (mut launch, mut done, blocks) = (*launch, answers.device(), launch.blocks());
         let words = answers.host().cast::<u32>();
@@ -320,7 +362,7 @@ impl Loader {
         // has ended when the words are read.
         let done = unsafe {
             words.write_bytes(0, blocks as usize);
-            self.run(c"warpmail_prepare", blocks, shared_bytes, arguments)?;
+            self.run(c"warpmail_prepare", blocks, arguments)?;
             slice::from_raw_parts(words, blocks as usize)
         };
         if done.contains(&0) {
@@ -333,11 +375,9 @@ impl Loader {
 
 impl Drop for Loader {
     fn drop(&mut self) {
+        let busy = self.is_busy();
         match self.parts.take() {
-            // One more look, since the error may have been the look itself.
-            Some(parts) if self.busy && !matches!(parts.stream.idle(), Ok(true)) => {
-                mem::forget(parts);
-            }
+            Some(parts) if busy => mem::forget(parts),
             Some(parts) => discard(parts),
             None => {}
         }

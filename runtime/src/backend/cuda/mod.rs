@@ -1,6 +1,7 @@
 //! The CUDA backend.
 
 mod load;
+mod rings;
 mod start;
 mod streams;
 

@@ -4,18 +4,23 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::load::{Compiled, Loader, clear};
+use super::rings::GpuSource;
 use super::streams::Streams;
 use crate::backend::fit::{check_residency, check_sms};
-use crate::backend::plan::{Regions, place_serve_memory, serve_bytes};
+use crate::backend::plan::{place_serve_memory, serve_bytes};
+use crate::backend::regions::Regions;
 use crate::backend::{Before, Code, Device, Engine, Gpu, Loaded, SmShare};
 use crate::driver::{Context, DeviceInfo, split};
 use crate::error::Result;
-use crate::memory::{FillKernel, Mapped};
+use crate::memory::FillKernel;
 use crate::program::Program;
 use crate::settings::Settings;
 use crate::sync::deadline;
 
-pub fn start(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>, Loaded, Code)> {
+pub fn start(
+    settings: &mut Settings,
+    program: &Program,
+) -> Result<(Box<dyn Engine>, Loaded, Code)> {
     let limit = deadline(settings.start_timeout);
     let info = DeviceInfo::query(settings.device)?;
     info.check_supported()?;
@@ -43,9 +48,13 @@ pub fn start(settings: &Settings, program: &Program) -> Result<(Box<dyn Engine>,
     drop(cleared);
 
     let mut code = loader.prepare(settings, program, &compiled, None)?;
-    let regions = Regions::new(settings, &mut code.launch, |len, write_combined| {
-        Mapped::pinned(&context, len, write_combined)
-    })?;
+    let mut source = GpuSource {
+        context: &context,
+        ordinal: settings.device,
+        loader: &mut loader,
+        limit,
+    };
+    let regions = Regions::new(settings, &mut code.launch, &mut source)?;
     let memory = loader.zeroed(serve_bytes(&code.launch))?;
     place_serve_memory(&mut code.launch, memory.address);
     streams.keep(memory);

@@ -4,8 +4,7 @@ use warpmail_device::abi::status;
 use warpmail_device::wire::{HEAD_BYTES, HEAD_PERIOD, RequestHead, SEQ_BITS};
 
 use super::rig::{BATCHED, ECHO, LONG, Rig, RigShape, model, until};
-use crate::lane::cells::{load_tail, store_tail};
-use crate::lane::write::tail_of;
+use crate::lane::cells::{load_tail, store_tail, tail_of};
 use crate::lane::{FLAG_BITS, RequestKind};
 use crate::sync::Ordering::Relaxed;
 
@@ -60,6 +59,36 @@ fn a_fenced_message_is_ordered() {
 #[test]
 fn a_fenced_batch_is_ordered() {
     round_trip(RigShape::FENCED, BATCHED, LONG);
+}
+
+fn pushed(shape: RigShape) -> RigShape {
+    RigShape {
+        pushed: true,
+        ..shape
+    }
+}
+
+#[test]
+fn a_pushed_message_is_not_torn() {
+    round_trip(pushed(RigShape::COPIED), ECHO, LONG);
+}
+
+#[test]
+fn a_pushed_message_in_halves_of_cells_is_ordered() {
+    round_trip(pushed(RigShape::FENCED), ECHO, 20);
+}
+
+#[test]
+fn a_pushed_copy_is_not_torn_by_its_wipe() {
+    model(1, || {
+        let (rig, message) = (Rig::new(pushed(RigShape::COPIED)), vec![1; HEAD_BYTES]);
+        let id = rig.send(ECHO, &message).unwrap();
+        let device = rig.spawn(Rig::serve);
+        rig.lane.guard().unwrap().wipe_copies();
+        assert_eq!(until(|| rig.collect(id)), (status::OK, message));
+        rig.retire();
+        device.join().unwrap();
+    });
 }
 
 /// The same for a request that no polling warp sees, because the workers find it behind another.

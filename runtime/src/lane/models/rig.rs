@@ -15,6 +15,7 @@ use warpmail_device::{Failure, Grid, Shared, Thread};
 
 use crate::lane::cells::{pack_head, store_cells};
 use crate::lane::{Lane, LaneParts, RequestId, RequestKind};
+use crate::memory::CombinedStores;
 use crate::program::Program;
 use crate::sync::Notify;
 
@@ -138,6 +139,8 @@ pub fn join<const N: usize>(threads: [JoinHandle<()>; N]) {
 pub struct RigShape {
     pub slots: usize,
     pub tagged: bool,
+    /// Requests are written with shuffled stores, and replies are tagged.
+    pub pushed: bool,
     pub copies: usize,
     /// The one lane is the grid's, if there are any.
     pub grid_blocks: u32,
@@ -147,6 +150,7 @@ impl RigShape {
     pub const TAGGED: Self = Self {
         slots: 1,
         tagged: true,
+        pushed: false,
         copies: 0,
         grid_blocks: 0,
     };
@@ -184,9 +188,12 @@ unsafe impl Sync for Rig {}
 
 impl Rig {
     pub fn new(shape: RigShape) -> Arc<Self> {
-        let geometry = Geometry::new(shape.slots, BATCH_BYTES, shape.tagged);
-        let ring_cells = geometry.cells();
-        let cells: Box<[Cell]> = (0..2 * ring_cells).map(|_| Cell::default()).collect();
+        let geometry = |tagged| Geometry::new(shape.slots, BATCH_BYTES, tagged);
+        let request_geometry = geometry(shape.tagged);
+        let reply_geometry = geometry(shape.tagged || shape.pushed);
+        let ring_cells = request_geometry.cells();
+        let all_cells = ring_cells + reply_geometry.cells();
+        let cells: Box<[Cell]> = (0..all_cells).map(|_| Cell::default()).collect();
         let pages: Box<[_]> = Box::new([ControlPage::default()]);
         let shared = Box::<SharedMemory>::default();
         let memory = Box::new(DeviceMemory(SavedState::default(), [0; _].into()));
@@ -214,7 +221,8 @@ impl Rig {
             common: &raw const *shared as u64,
             lease_ns: u64::MAX,
             patience_ns: u64::MAX,
-            geometry,
+            request_geometry,
+            reply_geometry,
             sizes,
             lanes: 1,
             grid_blocks: shape.grid_blocks,
@@ -227,11 +235,11 @@ impl Rig {
         // SAFETY: the memory is new, holds two rings, and is dropped after the lane.
         let lane = unsafe {
             Lane::new(LaneParts {
-                requests: Ring::new(cells.as_ptr(), 0, geometry),
-                replies: Ring::new(cells.as_ptr(), 1, geometry),
+                requests: Ring::new(cells.as_ptr(), 0, request_geometry),
+                replies: Ring::new(cells[ring_cells..].as_ptr(), 0, reply_geometry),
                 page: pages.as_ptr(),
                 copies: shape.copies,
-                write_combined: false,
+                combined: shape.pushed.then(|| CombinedStores::shuffled(shape.tagged)),
                 first_seq: 0,
                 launcher: launcher.clone(),
                 params: Arc::default(),

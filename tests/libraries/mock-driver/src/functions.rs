@@ -3,8 +3,10 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_char, c_void};
 use std::mem;
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use crate::files::{self, FilePages};
 use crate::kernels::{NAMES, Queue};
 use crate::ranges::GRANULE;
 use crate::{Code, Driver, INVALID_CONTEXT, INVALID_HANDLE, Object, driver, serve};
@@ -221,6 +223,7 @@ export! {
     fn cuDeviceGet(out: *mut i32, ordinal: i32) { *out = ordinal }
     fn cuDeviceGetName(out: *mut c_char, _: i32, _: i32) { put(out, driver.card.name) }
     fn cuDeviceGetPCIBusId(out: *mut c_char, _: i32, _: i32) { put(out, c"0000:00:00.0") }
+    fn cuDeviceGetUuid_v2(out: *mut [u8; 16], _: i32) { *out = [driver.values["uuid"] as u8; 16] }
     fn cuDeviceGetAttribute(out: *mut i32, attribute: u32, _: i32) {
         *out = match attribute {
             16 => driver.values["sms"] as i32,
@@ -229,8 +232,10 @@ export! {
             75 => driver.values["major"] as i32,
             76 => driver.values["minor"] as i32,
             97 => driver.values["shared_bytes"] as i32,
+            118 => driver.values["ordered_writes"] as i32 * 100,
             134 => driver.values["node"] as i32,
             141 => driver.values["host_numa"] as i32,
+            152 => driver.values["dma_buf"] as i32,
             _ => 0,
         }
     }
@@ -289,14 +294,14 @@ export! {
     }
     fn cuLaunchKernelEx(config: *const LaunchConfig, kernel: usize, arguments: *const *const c_void, _: usize) {
         driver.queue((*config).stream)?;
-        let Some(Object::Module) = driver.objects.get(&(kernel & !3)) else {
+        let Some(Object::Module) = driver.objects.get(&(kernel & !7)) else {
             return Err(driver.misuse(INVALID_HANDLE));
         };
-        if NAMES[kernel & 3] == "warpmail_fill" {
+        if NAMES[kernel & 7] == "warpmail_fill" {
             let [to, pitch, words, rows, value] = std::array::from_fn(|index| *(*arguments.add(index)).cast::<usize>());
             return fill(to as *mut u64, [pitch, words, rows], value as u64);
         }
-        driver.queue((*config).stream)?.launch(kernel & 3, (*config).blocks, arguments);
+        driver.queue((*config).stream)?.launch(kernel & 7, (*config).blocks, arguments);
     }
     fn cuMemHostAlloc(out: *mut usize, len: usize, _: u32) {
         *out = driver.allocate(len)?;
@@ -345,6 +350,28 @@ export! {
     fn cuEventRecord(_: usize, stream: usize) { driver.queue(stream)?.idle().then_some(()).ok_or(NOT_SUPPORTED)? }
     fn cuEventQuery(_: usize) { driver.current()? }
     fn cuMemAlloc_v2(out: *mut usize, len: usize) { *out = driver.allocate(len)? }
+    fn cuMemGetHandleForAddressRange(out: *mut i32, address: usize, len: usize, _: u32, _: u64) {
+        let (file, access) = (files::create(len), libc::PROT_READ | libc::PROT_WRITE);
+        // The file's pages take the place of the allocation's.
+        libc::mmap(address as *mut c_void, len, access, libc::MAP_SHARED | libc::MAP_FIXED, file.as_raw_fd(), 0);
+        *out = driver.for_host(file, len).into_raw_fd();
+    }
+    fn cuImportExternalMemory(out: *mut usize, source: *const [usize; 4]) {
+        driver.current()?;
+        let [1, file, 0, len] = *source else {
+            return Err(driver.misuse(INVALID_VALUE));
+        };
+        *out = driver.create(Object::Imported(OwnedFd::from_raw_fd(file as i32), len));
+    }
+    fn cuExternalMemoryGetMappedBuffer(out: *mut usize, memory: usize, range: *const [usize; 2]) {
+        driver.current()?;
+        let _pages = match driver.objects.get(&memory) {
+            Some(Object::Imported(file, len)) if *range == [0, *len] => FilePages::new(file, *len),
+            _ => return Err(driver.misuse(INVALID_VALUE)),
+        };
+        *out = _pages.address;
+        driver.objects.insert(*out, Object::Mapping { _pages });
+    }
     fn cuMemsetD8Async(to: *mut u8, byte: u8, len: usize, stream: usize) { driver.set(stream, to, [0, len, 1], byte)? }
     fn cuMemsetD16Async(to: *mut u16, value: u16, len: usize, stream: usize) { driver.set(stream, to, [0, len, 1], value)? }
     fn cuMemsetD32Async(to: *mut u32, value: u32, len: usize, stream: usize) { driver.set(stream, to, [0, len, 1], value)? }
@@ -376,6 +403,7 @@ export! {
     fn cuMemUnmap(address: usize, len: usize) { driver.ranges.unmap(address, len).ok_or_else(|| driver.misuse(INVALID_VALUE))? }
     fn cuMemAddressFree(address: usize, len: usize) { driver.ranges.free(address, len).ok_or_else(|| driver.misuse(INVALID_VALUE))? }
     fn cuEventDestroy_v2(event: usize) { driver.destroy(event)? }
+    fn cuDestroyExternalMemory(memory: usize) { driver.destroy(memory)? }
     fn cuLinkDestroy(linker: usize) { driver.destroy(linker)? }
     fn cuModuleUnload(module: usize) { driver.free(module)? }
     fn cuMemFreeHost(address: usize) { driver.free(address)? }

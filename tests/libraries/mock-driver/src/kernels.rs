@@ -1,4 +1,4 @@
-//! The three kernels of the built-in program, on threads.
+//! The kernels of the built-in program, on threads.
 
 use std::collections::BTreeSet;
 use std::ffi::c_void;
@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Acquire, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use warpmail_device::__private::{HostBlock, Native, Text};
+use warpmail_device::__private::{HostBlock, Native, Text, check_push};
 use warpmail_device::Handlers;
 use warpmail_device::builtin::Builtin;
 use warpmail_device::wire::Launch;
@@ -19,11 +19,11 @@ const NATIVE: Native = Native {
     init: Builtin::init,
 };
 
-/// The last is only looked up, since the mock has no transfers.
-pub const NAMES: [&str; 4] = [
+pub const NAMES: [&str; 5] = [
     "warpmail_describe",
     "warpmail_prepare",
     "warpmail_serve",
+    "warpmail_check_push",
     "warpmail_fill",
 ];
 
@@ -58,6 +58,7 @@ impl Queue {
             match kernel {
                 0 => describe(*first.cast(), *(*second).cast()),
                 1 => prepare(&*first.cast(), *(*second).cast()),
+                3 => check_push(&*first.cast()),
                 _ => self.serve(*first.cast(), blocks),
             }
         }

@@ -3,21 +3,27 @@
 //! It has the functions that start-up, the launcher, linear buffers and held streams need, and runs
 //! the built-in program on threads. Copies and fills are done at once.
 //!
+//! It is a stand-in for Vulkan's loader and for the driver's Vulkan library too.
+//!
 //! It counts calls and live objects, notes misuse, and fails or blocks when the `mock_` functions
 //! below tell it to. With `WARPMAIL_MOCK_CARD` set to `T4`, `L4` or `A100` it presents that card.
 
 mod cards;
+mod files;
 mod functions;
 mod kernels;
 mod ranges;
+mod vulkan;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
+use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Condvar, LazyLock, Mutex, MutexGuard};
 
 use cards::Card;
+use files::FilePages;
 use kernels::Queue;
 use ranges::Ranges;
 
@@ -44,6 +50,12 @@ enum Object {
     Green,
     Linker,
     Event,
+    /// A file that Vulkan has exported, with its size.
+    Imported(OwnedFd, usize),
+    /// Its handle is its address.
+    Mapping {
+        _pages: FilePages,
+    },
 }
 
 struct Driver {
@@ -72,6 +84,17 @@ static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(|| {
         // Whether host memory can be pinned in parts, and the NUMA node that is nearest.
         ("host_numa", 1),
         ("node", 0),
+        // Whether the GPU sees writes from the bus in order, and the host can map a dma-buf.
+        ("ordered_writes", 1),
+        ("dma_buf", 0),
+        // This many of the host's next mappings of device memory lead nowhere.
+        ("false_mappings", 0),
+        // The first byte of CUDA's UUID, where Vulkan's has 1.
+        ("uuid", 1),
+        // The device memory that Vulkan shows the host, how much of it is free, and the allocations in it.
+        ("bar_bytes", 1 << 32),
+        ("bar_free_bytes", 1 << 32),
+        ("bar_allocations", 0),
         // The primary context's id, which is 0 from the start of a reset, and the last id given out.
         ("context", 0),
         ("last_context", 0),
@@ -114,11 +137,20 @@ impl Driver {
         *self.values.get_mut(name).expect("it is listed") += amount;
     }
 
-    /// Handles are multiples of four, which leaves room for the kernels of a module.
+    /// Handles are multiples of eight, which leaves room for the kernels of a module.
     fn create(&mut self, object: Object) -> usize {
-        self.last_handle += 4;
+        self.last_handle += 8;
         self.objects.insert(self.last_handle, object);
         self.last_handle
+    }
+
+    /// The file that the host maps for device memory `file`.
+    fn for_host(&mut self, file: OwnedFd, len: usize) -> OwnedFd {
+        if self.values["false_mappings"] == 0 {
+            return file;
+        }
+        self.add("false_mappings", -1);
+        files::create(len)
     }
 
     fn misuse(&mut self, code: Code) -> Code {
@@ -179,7 +211,9 @@ pub unsafe extern "C" fn mock_get(name: *const c_char) -> i64 {
     let (name, driver) = (unsafe { CStr::from_ptr(name) }.to_string_lossy(), driver());
     match &*name {
         "live" => {
-            (driver.objects.len() + driver.ranges.live()) as i64 + driver.values["references"]
+            (driver.objects.len() + driver.ranges.live()) as i64
+                + driver.values["references"]
+                + driver.values["bar_allocations"]
         }
         "registered" => (driver.objects.values())
             .filter(|object| matches!(object, Object::Registered))

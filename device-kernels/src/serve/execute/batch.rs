@@ -8,7 +8,8 @@ use crate::platform::{pipeline, spread, workers};
 use crate::serve::execute::program::run_thread;
 use crate::serve::execute::reply::{BODY_CELLS, head_for, publish_batch};
 use crate::serve::execute::staging::stage;
-use crate::serve::lease::block::{BlockState, Job, WINDOW};
+use crate::serve::lease::block::{BlockState, WINDOW};
+use crate::serve::lease::job::Job;
 use crate::serve::lease::orders::{refresh, refusal};
 use crate::wire::{
     CELL_BYTES, HEAD_BYTES, HEAD_CELLS, RequestHead, SEQ_MASK, Words, acquire, head_tag, tail_tag,

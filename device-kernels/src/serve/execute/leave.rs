@@ -6,8 +6,9 @@ use crate::abi::status;
 use crate::platform::{self, workers};
 use crate::serve::execute::reply::{publish, publish_batch};
 use crate::serve::grid::blocks as grid;
-use crate::serve::lease::block::{BlockState, Job};
+use crate::serve::lease::block::BlockState;
 use crate::serve::lease::hand_over::depart;
+use crate::serve::lease::job::Job;
 use crate::wire::{BATCH_BYTES, ReplyHead};
 
 /// Obeys the order to leave.

@@ -4,7 +4,8 @@ use core::hint::cold_path;
 
 use crate::abi::{DELIVERED, status};
 use crate::platform::{pipeline, spread, workers};
-use crate::serve::lease::block::{BlockState, Job, WINDOW};
+use crate::serve::lease::block::{BlockState, WINDOW};
+use crate::serve::lease::job::Job;
 use crate::wire::{
     BATCH_BYTES, CELL_BYTES, Column, HEAD_CELLS, ReplyHead, RequestHead, Ring, Words, release,
 };

@@ -8,7 +8,8 @@ use crate::serve::execute::leave::{exit_after_panic, panic};
 use crate::serve::grid::blocks::learn_orders;
 use crate::serve::grid::exchange::{self, Cells, Parts};
 use crate::serve::grid::{members, rounds};
-use crate::serve::lease::block::{BlockState, Job};
+use crate::serve::lease::block::BlockState;
+use crate::serve::lease::job::Job;
 use crate::serve::lease::orders::{cancelled, refresh};
 use crate::wire::Sizes;
 

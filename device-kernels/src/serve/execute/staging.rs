@@ -3,7 +3,8 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::platform::{pipeline, workers};
-use crate::serve::lease::block::{BlockState, Job};
+use crate::serve::lease::block::BlockState;
+use crate::serve::lease::job::Job;
 use crate::wire::{COPY_CELLS, HEAD_CELLS, RequestHead, Words, tail_tag};
 
 /// Reads of a tail before the workers give the lane back, since the host may have been preempted.

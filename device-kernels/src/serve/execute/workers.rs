@@ -10,7 +10,8 @@ use crate::serve::execute::program::{run_block, run_thread};
 use crate::serve::execute::reply::{ReplyWriter, head_for, publish, staged};
 use crate::serve::execute::staging::{fetch, follow_width};
 use crate::serve::grid::blocks as grid;
-use crate::serve::lease::block::{BlockState, Job};
+use crate::serve::lease::block::BlockState;
+use crate::serve::lease::job::Job;
 use crate::serve::lease::orders::refusal;
 use crate::wire::{CELL_BYTES, Column, RequestHead, Sizes};
 

@@ -8,8 +8,9 @@ use crate::abi::{FENCE, SMALL_BYTES, TO_LEADER};
 use crate::platform::{self, now_ns, spread, workers};
 use crate::serve::grid::exchange::{Abort, Cells, NEVER, Parts, collect, exchange, give_way};
 use crate::serve::grid::members::{self, START_NS, closed};
-use crate::serve::lease::block::{BlockState, Job};
+use crate::serve::lease::block::BlockState;
 use crate::serve::lease::hand_over::publish_lease_status;
+use crate::serve::lease::job::Job;
 use crate::wire::{Head, RequestHead, Words, acquire, release};
 
 const THREADS: u32 = workers::THREADS as u32;

@@ -1,15 +1,16 @@
 //! A block's working memory: shared memory on the GPU, and a heap box on the CPU.
 
-use core::cell::UnsafeCell;
 use core::hint::select_unpredictable;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use crate::abi::{PARTIAL_BYTES, SMALL_BYTES};
 use crate::platform::{self, workers};
 use crate::serve::lease::claim::Claim;
+use crate::serve::lease::job::Job;
+use crate::serve::lease::var::Var;
 use crate::wire::{
     BATCH_BYTES, CELL_BYTES, COPIES, Common, ControlPage, EventCursor, Head, Launch, LeaseOrder,
-    NARROW_CELLS, PanicSite, RequestHead, Ring, SEQ_MASK, SavedState, Words,
+    NARROW_CELLS, PanicSite, RequestHead, Ring, SavedState, Words,
 };
 
 /// The most requests that the workers read at once. The CPU runs a batch one request after another,
@@ -26,89 +27,6 @@ const STAGE_CELLS: usize = max(SMALL_BYTES / 16 + 1, WINDOW * ENTRY_CELLS);
 
 const fn max(a: usize, b: usize) -> usize {
     if a > b { a } else { b }
-}
-
-/// A value that threads of a block hand to each other across a barrier or the claim.
-#[repr(transparent)]
-pub struct Var<T>(UnsafeCell<T>);
-
-impl<T> Var<T> {
-    #[inline(always)]
-    pub fn ptr(&self) -> *mut T {
-        self.0.get()
-    }
-
-    #[inline(always)]
-    pub fn get(&self) -> T
-    where
-        T: Copy,
-    {
-        // SAFETY: the serve loop puts a barrier between a write and any other thread's read.
-        unsafe { *self.ptr() }
-    }
-
-    #[inline(always)]
-    pub fn set(&self, value: T) {
-        // SAFETY: as in `get`.
-        unsafe { self.ptr().write(value) }
-    }
-}
-
-/// What the workers are to do.
-#[derive(Clone, Copy)]
-#[repr(C, align(16))]
-pub struct Job {
-    pub request: RequestHead,
-    pub seq: u32,
-    /// With none set, the whole request is staged and can run at once.
-    pub flags: u32,
-}
-
-impl Job {
-    /// Only the head is staged.
-    pub const PARTIAL: u32 = 1;
-    /// The request may have been cancelled, or the runtime killed.
-    pub const SUSPECT: u32 = 2;
-    /// A scout has run the handler, and left its outcome in the block state.
-    pub const RAN: u32 = 4;
-    /// A run of window entries is being served; see [`Job::batch`].
-    pub const BATCH: u32 = 8;
-    /// The lease is over.
-    pub const LEAVE: u32 = 16;
-    /// The handler panicked on a scout.
-    pub const PANICKED: u32 = 32;
-    /// The scouts have missed a request, so the ring is worth reading in bulk.
-    pub const BEHIND: u32 = 64;
-    /// A follower has staged the request in device memory, being too long for the block state.
-    pub const LONG: u32 = 128;
-
-    #[inline(always)]
-    pub fn new(request: RequestHead, seq: u32, flags: u32) -> Self {
-        Self {
-            request,
-            seq,
-            flags,
-        }
-    }
-
-    /// A job that is not about one request.
-    #[inline(always)]
-    pub fn order(seq: u32, flags: u32) -> Self {
-        Self::new(RequestHead(Head::default()), seq, flags)
-    }
-
-    /// Serves `count` window entries from `first` on; the first is request `seq`.
-    #[inline(always)]
-    pub fn batch(seq: u32, first: u32, count: u32) -> Self {
-        let (low, high) = (first, count);
-        Self::new(RequestHead(Head { low, high }), seq & SEQ_MASK, Self::BATCH)
-    }
-
-    /// The `first` and `count` of a batch.
-    #[inline(always)]
-    pub fn entries(self) -> (usize, usize) {
-        (self.request.0.low as usize, self.request.0.high as usize)
-    }
 }
 
 /// Where a scout runs a request.

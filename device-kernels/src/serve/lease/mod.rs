@@ -4,4 +4,6 @@ pub mod baton;
 pub mod block;
 pub mod claim;
 pub mod hand_over;
+pub mod job;
 pub mod orders;
+pub mod var;

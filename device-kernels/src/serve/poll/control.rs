@@ -4,7 +4,8 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::platform::{self, fence_block, warp, workers};
 use crate::serve::lease::baton::Baton;
-use crate::serve::lease::block::{BlockState, Job};
+use crate::serve::lease::block::BlockState;
+use crate::serve::lease::job::Job;
 use crate::serve::lease::orders::ControlWords;
 use crate::serve::poll::scout::{PollResult, Snapshot};
 use crate::wire::{CELL_BYTES, COPY_CELLS, HEAD_CELLS, RequestHead};

@@ -12,7 +12,8 @@ use crate::platform::{self, workers};
 use crate::serve::execute::program::run_inlined;
 use crate::serve::execute::reply::ReplyWriter;
 use crate::serve::execute::staging::{follow_width, stage};
-use crate::serve::lease::block::{BlockState, Job, ScoutStaging};
+use crate::serve::lease::block::{BlockState, ScoutStaging};
+use crate::serve::lease::job::Job;
 use crate::wire::{
     CELL_BYTES, Cell, Column, HEAD_CELLS, Head, NARROW_CELLS, RequestHead, SEQ_MASK, Words,
     acquire, head_tag, tail_tag,

@@ -1,0 +1,60 @@
+//! What a polling warp hands to the workers.
+
+use crate::wire::{Head, RequestHead, SEQ_MASK};
+
+/// What the workers are to do.
+#[derive(Clone, Copy)]
+#[repr(C, align(16))]
+pub struct Job {
+    pub request: RequestHead,
+    pub seq: u32,
+    /// With none set, the whole request is staged and can run at once.
+    pub flags: u32,
+}
+
+impl Job {
+    /// Only the head is staged.
+    pub const PARTIAL: u32 = 1;
+    /// The request may have been cancelled, or the runtime killed.
+    pub const SUSPECT: u32 = 2;
+    /// A scout has run the handler, and left its outcome in the block state.
+    pub const RAN: u32 = 4;
+    /// A run of window entries is being served; see [`Job::batch`].
+    pub const BATCH: u32 = 8;
+    /// The lease is over.
+    pub const LEAVE: u32 = 16;
+    /// The handler panicked on a scout.
+    pub const PANICKED: u32 = 32;
+    /// The scouts have missed a request, so the ring is worth reading in bulk.
+    pub const BEHIND: u32 = 64;
+    /// A follower has staged the request in device memory, being too long for the block state.
+    pub const LONG: u32 = 128;
+
+    #[inline(always)]
+    pub fn new(request: RequestHead, seq: u32, flags: u32) -> Self {
+        Self {
+            request,
+            seq,
+            flags,
+        }
+    }
+
+    /// A job that is not about one request.
+    #[inline(always)]
+    pub fn order(seq: u32, flags: u32) -> Self {
+        Self::new(RequestHead(Head::default()), seq, flags)
+    }
+
+    /// Serves `count` window entries from `first` on; the first is request `seq`.
+    #[inline(always)]
+    pub fn batch(seq: u32, first: u32, count: u32) -> Self {
+        let (low, high) = (first, count);
+        Self::new(RequestHead(Head { low, high }), seq & SEQ_MASK, Self::BATCH)
+    }
+
+    /// The `first` and `count` of a batch.
+    #[inline(always)]
+    pub fn entries(self) -> (usize, usize) {
+        (self.request.0.low as usize, self.request.0.high as usize)
+    }
+}

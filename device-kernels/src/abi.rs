@@ -25,6 +25,8 @@
 //! grid_blocks COUNT
 //! op NAME thread|block|grid stateful|stateless INPUT OUTPUT BUFFER...
 //! error TYPE
+//! batched COUNT
+//! zero_copy
 //!
 //! TYPE   = SCALAR | [TYPE;COUNT] | {NAME@OFFSET:TYPE,...}SIZE | (SCALAR@OFFSET:NAME=TAG:TYPE,...)SIZE
 //! SCALAR = u8 | i8 | .. | u128 | i128 | f16 | bf16 | f32 | f64 | bool | char
@@ -34,9 +36,11 @@
 //!
 //! Every field of a struct ends in a comma, and `{}0` is the type that holds nothing. An enum has the
 //! type of its tag, the offset of its variants' data, and each variant's tag as an unsigned number.
-//! `grid_blocks` may be left out, and so may `error`, which belongs to the operation before it.
+//! `grid_blocks` may be left out, and so may the last three lines, which belong to the operation before
+//! them. [`Run`] gets up to `COUNT` inputs of a batched operation end to end, and writes as many outputs.
+//! A long input of a `zero_copy` operation stays in the request ring.
 
-pub use crate::wire::{BLOCK_THREADS, EVENT_BYTES, EXCHANGE_BYTES, SMALL_BYTES};
+pub use crate::wire::{BLOCK_THREADS, EVENT_BYTES, EXCHANGE_BYTES, MAX_BATCH, SMALL_BYTES};
 
 /// The version in the names of a program's exports.
 pub const VERSION: u32 = 1;
@@ -54,7 +58,8 @@ pub const TO_LEADER: u32 = 2;
 
 /// Runs operation `op`. `input` holds one [`BufferArg`] for each buffer and then the message,
 /// `len` bytes in all. Both pointers are aligned to 16. `output` is in shared memory, and so is
-/// `input` if it and the parameters fit [`SMALL_BYTES`]. Returns [`outcome`]; thread 0's counts.
+/// `input` if it and the parameters fit [`SMALL_BYTES`]. A longer one may be in the ring, so a write
+/// to it needs a system-wide fence. Returns [`outcome`]; thread 0's counts.
 pub type Run = unsafe fn(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64;
 /// Gives a lane's state its first value.
 pub type Init = unsafe fn(state: *mut u8);

@@ -42,6 +42,7 @@ pub use warpmail_derive::Message;
 /// What the macros and the runtime need. Nothing here is stable.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::handler::batch::{BatchOf, describe_batches};
     pub use crate::handler::call::{
         BlockWide, Draft, GridWide, HandlerCall, HandlerWidth, INVALID_INPUT, OneThread, UNKNOWN,
         is_operation,

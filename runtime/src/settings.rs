@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use warpmail_device::wire::MAX_SLOTS;
+use warpmail_device::wire::{CLUSTER_BLOCKS, MAX_SLOTS};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu_model::GpuModel;
@@ -152,6 +152,8 @@ settings! {
     spare_sms: usize = 4,
     /// Whether SMs were to be set apart for the lanes and the grid.
     reserve_sms: bool = false,
+    /// Whether the grid runs as one cluster, whenever the GPU has room for that.
+    cluster: bool = true,
     /// Whether a program that spills many registers may start.
     allow_spills: bool = false,
     /// The stack that was asked for, if any.
@@ -209,6 +211,7 @@ impl Settings {
         if self.request_memory == RequestMemory::WriteCombined || !atomic_cells() {
             self.wire = Wire::Fenced;
         }
+        self.cluster &= (2..=CLUSTER_BLOCKS).contains(&self.grid_blocks) && !self.reserve_sms;
         Ok(self)
     }
 

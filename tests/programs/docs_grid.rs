@@ -11,8 +11,7 @@ fn load(cx: &mut Grid<Model>, _: &(), _: Shared<()>, rows: &[[f32; 256]]) -> Res
 
 fn score(cx: &mut Grid<Model>, input: &[f32; 256], reply: Reply<f32>) -> Result<(), Failure> {
     let blocks = cx.blocks();
-    let mut scores = cx.reply(reply, blocks)?;
-    cx.gather(&mut scores, |block, _rank, weights, mut part| {
+    cx.gather_reply(reply, blocks, |block, _rank, weights, mut part| {
         let sum = block.sum(0..256, |at| weights[at] * input[at]);
         block.once(&mut part, |part| part[0] = sum);
         Ok(())

@@ -30,6 +30,7 @@ constexpr uint32_t SMALL_BYTES = 8192;
 constexpr uint32_t EVENT_BYTES = 240;
 constexpr uint32_t PARTIAL_BYTES = 32;
 constexpr uint32_t EXCHANGE_BYTES = 65536;
+constexpr uint32_t MAX_BATCH = 8;
 constexpr uint32_t DELIVERED = 2147483648;
 constexpr uint32_t FENCE = 1;
 constexpr uint32_t TO_LEADER = 2;

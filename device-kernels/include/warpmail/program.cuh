@@ -22,13 +22,34 @@ struct Program {
     static constexpr size_t scratch = 8192;
     // The blocks of the grid, unless the builder says otherwise.
     static constexpr size_t grid_blocks = 0;
+    // The most requests that a handler with `Batch` arguments gets at once, up to 8.
+    static constexpr size_t max_batch = detail::MAX_BATCH;
 
     // Gives a lane's zeroed state its first value.
     template <class State>
     static __device__ void init(State&) {}
 };
 
+// A `grid` handler that takes `Batch<const Input>` and `Batch<Output>` serves all the requests that
+// are queued for it in one call. The two have one length, and if it fails, all the requests do.
+template <class T>
+struct Batch : Span<T> {};
+
+// A `block` handler that takes `ZeroCopy<const T>` reads an input of over 8 KiB straight from the
+// host's memory. That suits one whose threads read each element once, side by side.
+template <class T>
+struct ZeroCopy : Span<T> {};
+
 namespace detail {
+
+template <class T>
+constexpr bool is_batch = false;
+template <class T>
+constexpr bool is_batch<Batch<T>> = true;
+template <class T>
+constexpr bool is_zero_copy = false;
+template <class T>
+constexpr bool is_zero_copy<ZeroCopy<T>> = true;
 
 // The arguments of one of the `run` functions.
 struct Request {
@@ -94,7 +115,23 @@ struct Input<Span<const T>> {
     }
 };
 
-// `with` calls `handler` on the output, and counts the reply's bytes in `written`.
+template <class T>
+struct Input<Batch<const T>> : Input<Span<const T>> {
+    static_assert(size_of<T> > 0, "the input of a batched operation needs a size");
+    static __device__ void describe(Text& text) { describe_between<T>(text, " ", ""); }
+    static WARPMAIL_INLINE Batch<const T> view(const uint8_t* bytes, uint32_t len) {
+        return {Input<Span<const T>>::view(bytes, len)};
+    }
+};
+
+template <class T>
+struct Input<ZeroCopy<const T>> : Input<Span<const T>> {
+    static WARPMAIL_INLINE ZeroCopy<const T> view(const uint8_t* bytes, uint32_t len) {
+        return {Input<Span<const T>>::view(bytes, len)};
+    }
+};
+
+// `with` calls `handler` on the output of `count` requests, and counts the reply's bytes in `written`.
 template <class T>
 struct Output {
     static_assert(never<T>, "a handler's third argument is its output: T& or Reply<T>");
@@ -105,7 +142,7 @@ struct Output<T&> {
     static __device__ void describe(Text& text) { describe_between<T>(text, " ", ""); }
 
     template <uint32_t THREADS, class Handler>
-    static WARPMAIL_INLINE Status with(uint8_t* small, uint32_t& written, Handler handler) {
+    static WARPMAIL_INLINE Status with(uint8_t* small, uint32_t, uint32_t& written, Handler handler) {
         uint8_t* place = sizeof(T) <= SMALL_BYTES ? small : warpmail_output(sizeof(T));
         if (sizeof(T) > SMALL_BYTES && !place) return {outcome(REPLY_TOO_LARGE, sizeof(T))};
         written = size_of<T>;
@@ -129,11 +166,31 @@ struct Output<Reply<T>> {
     static __device__ void describe(Text& text) { describe_between<T>(text, " [", "]"); }
 
     template <uint32_t THREADS, class Handler>
-    static WARPMAIL_INLINE Status with(uint8_t*, uint32_t& written, Handler handler) {
+    static WARPMAIL_INLINE Status with(uint8_t*, uint32_t, uint32_t& written, Handler handler) {
         Reply<T> reply{{}, &written};
         const Status status = handler(reply);
         if constexpr (!Layout<T>::is_plain) {
             if (status.is_ok()) clear_all_padding<T, THREADS>(warpmail_output(written), written / sizeof(T));
+        }
+        return status;
+    }
+};
+
+template <class T>
+struct Output<Batch<T>> {
+    static __device__ void describe(Text& text) { describe_between<T>(text, " ", ""); }
+
+    template <uint32_t THREADS, class Handler>
+    static WARPMAIL_INLINE Status with(uint8_t*, uint32_t count, uint32_t& written, Handler handler) {
+        written = count * size_of<T>;
+        uint8_t* place = warpmail_output(written);
+        if (!place) return {outcome(REPLY_TOO_LARGE, written)};
+        fill<THREADS>(place, nullptr, written);
+        warpmail_sync();
+        Batch<T> outputs{{aligned<T>(place), count}};
+        const Status status = handler(outputs);
+        if constexpr (!Layout<T>::is_plain) {
+            if (status.is_ok()) clear_all_padding<T, THREADS>(place, count);
         }
         return status;
     }
@@ -223,6 +280,10 @@ struct Signature<R (*)(Width<P>&, I, O, Rest...)> {
     template <class First = void, class...>
     static constexpr bool starts_with_state = std::is_same_v<First, typename P::State&>;
     static_assert(states == starts_with_state<Rest...>, "the state, as P::State&, comes once, before any buffer");
+    static_assert(is_batch<I> == is_batch<O>, "a handler takes both its input and its output as a Batch, or neither");
+    static_assert(!is_batch<I> || (std::is_same_v<Context, Grid<P>> && buffers == 0),
+                  "only a grid handler without buffers can take a Batch");
+    static_assert(!is_zero_copy<I> || std::is_same_v<Context, Block<P>>, "only a block handler can take ZeroCopy");
 
     static __device__ __noinline__ void describe(Text& text) {
         text.words(Context::threads == 1 ? " thread" : std::is_same_v<Context, Grid<P>> ? " grid" : " block");
@@ -232,6 +293,13 @@ struct Signature<R (*)(Width<P>&, I, O, Rest...)> {
         (Extra<Rest>::describe(text), ...);
         text.letter('\n');
         Returned<R>::describe(text);
+        if constexpr (is_batch<I>) {
+            static_assert(P::max_batch >= 1 && P::max_batch <= MAX_BATCH, "`max_batch` must be from 1 to 8");
+            text.words("batched ");
+            text.number(P::max_batch);
+            text.letter('\n');
+        }
+        if constexpr (is_zero_copy<I>) text.words("zero_copy\n");
     }
 
     template <auto HANDLER, size_t... PLACE>
@@ -244,7 +312,8 @@ struct Signature<R (*)(Width<P>&, I, O, Rest...)> {
         }
         Context context;
         uint32_t written = 0;
-        const Status status = Output<O>::template with<Context::threads>(request.output, written, [&](auto& output) {
+        const uint32_t count = is_batch<I> ? request.len / sizeof(typename Input<I>::Element) : 1;
+        const Status status = Output<O>::template with<Context::threads>(request.output, count, written, [&](auto& output) {
             const R result = HANDLER(context, Input<I>::view(request.input + skip, request.len - skip), output,
                                      Extra<Rest>::view(aligned<const BufferArg>(request.input) + PLACE - states)...);
             return Returned<R>::template settle<Context::threads>(result, request.output);

@@ -26,19 +26,38 @@ pub unsafe fn exchange(
     result(unsafe { abi::exchange(parts, each as u32, flags, failure) })
 }
 
-/// Like [`exchange`], for `len` bytes in all of any size and alignment.
-///
-/// # Safety
-/// As for the `exchange_any` service.
-#[inline(always)]
-pub unsafe fn exchange_any(
-    all: *mut u8,
-    len: usize,
-    each: usize,
-    failure: u64,
-) -> Result<(), Failure> {
-    // SAFETY: the caller's promise.
-    result(unsafe { abi::exchange_any(all, len as u64, each as u64, failure) })
+/// An array of which each block has filled its own part, or failed to.
+pub struct Filled {
+    pub first: *mut u8,
+    /// The bytes in all, and in a whole part.
+    pub len: usize,
+    pub each: usize,
+    /// Whether the `exchange` service can take it.
+    pub quick: bool,
+    pub failure: u64,
+}
+
+impl Filled {
+    /// Shares the parts, as [`exchange`] does.
+    ///
+    /// # Safety
+    /// As for that, or for the `exchange_any` service if it is not `quick`.
+    #[inline(always)]
+    pub unsafe fn exchange(&self, flags: u32) -> Result<(), Failure> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.quick {
+                return exchange(self.first, self.each, flags, self.failure);
+            }
+            core::hint::cold_path();
+            result(abi::exchange_any(
+                self.first,
+                self.len as u64,
+                self.each as u64,
+                self.failure,
+            ))
+        }
+    }
 }
 
 #[inline(always)]

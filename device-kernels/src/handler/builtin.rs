@@ -49,7 +49,7 @@ crate::program! {
     /// Returns its 48 bytes.
     thread Ping([u64; 6]) -> [u64; 6] = ping;
     /// Returns its bytes, however many.
-    block Echo([u8]) -> [u8] = echo;
+    block Echo([u8]) -> [u8] = echo, zero_copy;
     /// The same on one thread, which is quicker up to 384 bytes.
     thread ShortEcho([u8]) -> [u8] = short_echo;
     /// Returns [`Mix::of`] its number.

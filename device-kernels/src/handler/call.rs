@@ -6,7 +6,7 @@ use core::mem::MaybeUninit;
 use super::barrier::sync;
 use super::message::{Described, Message, Payload, Sendable, encode};
 use super::phase::Phase;
-use super::shared::{aligned, on_chip, output};
+use super::shared::{Written, aligned, on_chip, output};
 use super::{
     Block, BufferList, Failure, FailureOr, Grid, Handlers, In, In2d, Operation, Out, Out2d, Reply,
     Rows, RowsMut, Shared, Spread, Thread, block, convert,
@@ -102,7 +102,7 @@ block_widths! {
 /// What a request's output needs on the handler's own stack.
 #[derive(Default)]
 pub struct Draft {
-    len: u32,
+    pub(super) written: Written,
     units: [u128; BATCH_BYTES / 16],
 }
 
@@ -145,7 +145,7 @@ impl<W: HandlerWidth, T: Sendable> OutputFor<W> for T {
         } else {
             output(size)?
         };
-        draft.len = size as u32;
+        draft.written.len = size as u32;
         // SAFETY: the memory is this request's output.
         Ok(unsafe { W::place(place.cast(), true) })
     }
@@ -156,7 +156,7 @@ impl<W, T: Sendable> OutputFor<W> for [T] {
 
     #[inline(always)]
     unsafe fn view(_: *mut u8, draft: &mut Draft) -> Result<Reply<'_, T>, Failure> {
-        Ok(Reply::new(&mut draft.len))
+        Ok(Reply::new(&mut draft.written))
     }
 }
 
@@ -205,9 +205,9 @@ arguments! {
 /// One request to operation `O`. Every argument borrows from it, so none outlives the request.
 pub struct HandlerCall<W, O> {
     input: *const u8,
-    len: u32,
+    pub(super) len: u32,
     output: *mut u8,
-    phase: Phase,
+    pub(super) phase: Phase,
     types: PhantomData<(W, O)>,
 }
 
@@ -216,9 +216,22 @@ impl<W: HandlerWidth, O: Operation> HandlerCall<W, O> {
     /// These are the arguments of [`abi::Run`], for a request to `O`.
     #[inline(always)]
     pub unsafe fn new(input: *const u8, len: u32, output: *mut u8) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::of_size(input, len, output, O::Input::FIXED) }
+    }
+
+    /// # Safety
+    /// As for [`HandlerCall::new`]. The input is in shared memory whenever one of `bytes` would be.
+    #[inline(always)]
+    pub(super) unsafe fn of_size(
+        input: *const u8,
+        len: u32,
+        output: *mut u8,
+        bytes: Option<usize>,
+    ) -> Self {
         let lead = size_of::<<O::Program as Handlers>::Params>().next_multiple_of(16)
             + O::Buffers::COUNT * size_of::<BufferArg>();
-        let small = O::Input::FIXED.is_some_and(|bytes| lead + bytes <= SMALL_BYTES);
+        let small = bytes.is_some_and(|bytes| lead + bytes <= SMALL_BYTES);
         Self {
             input: if small {
                 on_chip(input.cast_mut())
@@ -377,8 +390,11 @@ impl<W: HandlerWidth, O: Operation> HandlerCall<W, O> {
             let (start, count) = match O::Output::FIXED {
                 fixed if drafted::<W>(fixed) => (draft.units.as_mut_ptr().cast(), 1),
                 Some(..=SMALL_BYTES) => (on_chip(self.output), 1),
-                Some(_) => (aligned(abi::output(draft.len)), 1),
-                None => (aligned(abi::output(draft.len)), draft.len as usize / size),
+                Some(_) => (aligned(abi::output(draft.written.len)), 1),
+                None => (
+                    aligned(abi::output(draft.written.len)),
+                    draft.written.len as usize / size,
+                ),
             };
             match W::BLOCK {
                 true => convert::encode_slice::<true, Element<O::Output>>(start, count),
@@ -396,6 +412,12 @@ impl<W: HandlerWidth, O: Operation> HandlerCall<W, O> {
         if let Err(failure) = result {
             return failure.0;
         }
+        if let Some(parts) = &draft.written.parts
+            // SAFETY: every block gets here, and nothing of the handler follows.
+            && let Err(failure) = unsafe { parts.exchange(abi::TO_LEADER) }
+        {
+            return failure.0;
+        }
         if const { !Element::<O::Output>::__SHAPE.plain } {
             // SAFETY: the caller's promise.
             unsafe { self.encode_output(draft) };
@@ -407,7 +429,7 @@ impl<W: HandlerWidth, O: Operation> HandlerCall<W, O> {
                 unsafe { to.add(unit).write(draft.units[unit]) };
             }
         }
-        outcome(status::OK, draft.len)
+        outcome(status::OK, draft.written.len)
     }
 }
 

@@ -124,6 +124,8 @@ pub unsafe fn decode_slice<const BLOCK: bool, T: Sendable>(start: *mut u8, count
                     start.cast::<T>().add(index).write(value);
                 }
             }
+            // E16: a long input may be in its slot, which the host writes again after the reply.
+            platform::finish_writes(start);
             meet::<BLOCK>();
         }
     }

@@ -2,11 +2,11 @@
 
 use core::ptr;
 
-use super::barrier::{code, exchange, exchange_any};
+use super::barrier::{Filled, code, exchange};
 use super::message::{Message, zeroed};
 use super::phase::REPLICATED;
 use super::shared::on_chip;
-use super::{Block, Failure, Grid, Handlers, Shared};
+use super::{Block, Failure, Grid, Handlers, Reply, Shared};
 use crate::abi::{self, EXCHANGE_BYTES};
 
 impl<P: Handlers> Grid<'_, P> {
@@ -100,6 +100,40 @@ impl<P: Handlers> Grid<'_, P> {
         unsafe { self.share(all, 0, body) }
     }
 
+    /// Makes the reply `len` elements long, and has every block fill its own part, as in
+    /// [`Grid::gather`].
+    ///
+    /// The parts go only to the block that replies, once the handler has returned. So this is
+    /// quicker than a gather, and no block waits in it. If `body` fails in any block, the request
+    /// fails then; a [`Fixture`](crate::testing::Fixture) returns that failure from here.
+    ///
+    /// # Errors
+    /// As for [`Block::reply`].
+    #[inline(always)]
+    pub fn gather_reply<T: Message>(
+        &mut self,
+        reply: Reply<'_, T>,
+        len: usize,
+        body: impl Fn(
+            &mut Block<'_, P>,
+            usize,
+            Shared<'_, P::Shard>,
+            Shared<'_, [T]>,
+        ) -> Result<(), Failure>
+        + Sync,
+    ) -> Result<(), Failure> {
+        reply.in_parts(
+            #[inline(always)]
+            |reply| {
+                let mut all = self.block.reply(reply, len)?;
+                let filled = self.fill(&mut all, body);
+                // The scratch of `body` is free again once every thread has read it.
+                self.block.sync();
+                Ok(filled)
+            },
+        )
+    }
+
     /// Like [`Grid::gather`], but only the block that replies is sure to get the parts, and only
     /// there is the result `Ok(true)`. That saves most of the traffic of a large gather.
     ///
@@ -142,6 +176,28 @@ impl<P: Handlers> Grid<'_, P> {
         ) -> Result<(), Failure>
         + Sync,
     ) -> Result<(), Failure> {
+        // SAFETY: the caller's promise, and `all` is still borrowed.
+        let result = unsafe { self.fill(all, body).exchange(flags) };
+        if result.is_err() {
+            // A block that failed sent nothing, and the copies of `all` must stay the same.
+            self.block.for_each(all, |_, element| *element = zeroed());
+        }
+        result
+    }
+
+    /// Has `body` fill this block's part. The copies of `all` then differ, until they are exchanged.
+    #[inline(always)]
+    fn fill<T: Message>(
+        &mut self,
+        all: &mut Shared<'_, [T]>,
+        body: impl Fn(
+            &mut Block<'_, P>,
+            usize,
+            Shared<'_, P::Shard>,
+            Shared<'_, [T]>,
+        ) -> Result<(), Failure>
+        + Sync,
+    ) -> Filled {
         let (first, len, blocks) = (all.place.cast::<T>(), all.len(), self.blocks());
         // SAFETY: a runtime without blocks refuses grid operations.
         unsafe { core::hint::assert_unchecked(blocks > 0) };
@@ -168,19 +224,12 @@ impl<P: Handlers> Grid<'_, P> {
         );
         let bytes = each * size_of::<T>();
         let aligned = align_of::<T>() >= 4 || (first.addr() | bytes).is_multiple_of(4);
-        // SAFETY: the parts have that size, and the first service gets only what it can take.
-        let result = unsafe {
-            if equal && aligned && bytes.next_multiple_of(8) * blocks <= EXCHANGE_BYTES {
-                exchange(first.cast(), bytes, flags, worst)
-            } else {
-                core::hint::cold_path();
-                exchange_any(first.cast(), len * size_of::<T>(), bytes, worst)
-            }
-        };
-        if result.is_err() {
-            // A block that failed sent nothing, and the copies of `all` must stay the same.
-            self.block.for_each(all, |_, element| *element = zeroed());
+        Filled {
+            first: first.cast(),
+            len: len * size_of::<T>(),
+            each: bytes,
+            quick: equal && aligned && bytes.next_multiple_of(8) * blocks <= EXCHANGE_BYTES,
+            failure: worst,
         }
-        result
     }
 }

@@ -1,6 +1,7 @@
 //! What a handler sees: its context, its arguments and its errors.
 
 mod barrier;
+pub mod batch;
 mod block;
 mod buffers;
 #[cfg(any(not(target_arch = "nvptx64"), warpmail_builtin))]

@@ -27,6 +27,9 @@ pub unsafe trait Handlers: Sized + 'static {
     const GRID_BLOCKS: usize;
 
     #[doc(hidden)]
+    const MAX_BATCH: usize = crate::wire::MAX_BATCH;
+
+    #[doc(hidden)]
     fn describe(text: &mut Text);
 
     #[doc(hidden)]
@@ -148,6 +151,7 @@ fn signature<I: Payload + ?Sized, O: Payload + ?Sized, B: BufferList>(text: &mut
 /// | `shard: T` | What each block of the grid keeps in shared memory | `()` |
 /// | `scratch: N` | Bytes of scratch shared memory for each request | 8192 |
 /// | `grid_blocks: N` | The blocks of the grid, unless the builder says otherwise | no grid |
+/// | `max_batch: N` | The most requests that a `batched` handler gets at once, up to 8 | 8 |
 ///
 /// An operation is `WIDTH Name(Input, Buffers...) -> Output = handler;`, with `, stateful` after
 /// the handler if it uses the state. One that only a CUDA C++ program implements has no
@@ -161,6 +165,14 @@ fn signature<I: Payload + ?Sized, O: Payload + ?Sized, B: BufferList>(text: &mut
 /// | or output `[T]` | `Reply<T>` | the same | the same |
 /// | State, if `stateful` | `&mut T` | `Shared<T>` | `Shared<T>` |
 /// | Each buffer | see [`In`](crate::In), [`Out`](crate::Out), [`In2d`](crate::In2d), [`Out2d`](crate::Out2d) | | |
+///
+/// With `, batched` at its end, a `grid` operation's handler serves all the requests that are
+/// queued for it in one call. It takes `&[Input]` and `Shared<[Output]>`, of one length, and if it
+/// fails, they all do. The input and output must have fixed sizes, and there can be no buffers.
+///
+/// With `, zero_copy` there instead, a `block` operation's handler reads an input of over 8 KiB
+/// straight from the host's memory, so its work overlaps the transfer. That suits a handler whose
+/// threads read each element once, side by side, and slows any other.
 ///
 /// `-> Output | E` gives the operation an error of its own: a [`Sendable`](crate::Sendable) of at
 /// most 96 bytes that has `Debug`. Its handler can also return `Result<(), E>` or
@@ -185,11 +197,12 @@ macro_rules! program {
             $(shard: $shard:ty,)?
             $(scratch: $scratch:expr,)?
             $(grid_blocks: $grid_blocks:expr,)?
+            $(max_batch: $max_batch:expr,)?
         }
         $(
             $(#[$op_meta:meta])*
             $width:ident $op:ident($input:ty $(, $buffer:ty)* $(,)?) -> $output:ty $(| $error:ty)?
-            $(= $handler:path $(, $stateful:ident)?)?;
+            $(= $handler:path $(, $flag:ident)*)?;
         )*
     ) => {
         #[allow(unused_imports, reason = "on the host, std's own methods win")]
@@ -224,13 +237,17 @@ macro_rules! program {
             type Shard = $crate::__program!(or [$($shard)?] [()]);
             const SCRATCH: usize = $crate::__program!(or [$($scratch)?] [8192]);
             const GRID_BLOCKS: usize = $crate::__program!(or [$($grid_blocks)?] [0]);
+            $(const MAX_BATCH: usize = $max_batch;)?
 
             fn describe(text: &mut $crate::__private::Text) {
                 $crate::__private::describe_program::<Self>(text);
-                $($crate::__private::describe_operation::<$op>(
-                    text,
-                    concat!(" ", stringify!($width), $crate::__program!(state $($($stateful)?)?)),
-                );)*
+                $(
+                    $crate::__private::describe_operation::<$op>(
+                        text,
+                        concat!(" ", stringify!($width), $crate::__program!(state $($($flag)*)?)),
+                    );
+                    $crate::__program!(lines text $width $($($flag)*)?);
+                )*
             }
 
             unsafe fn init(_state: *mut u8) {
@@ -248,7 +265,7 @@ macro_rules! program {
                 enum __Number { $($op),* }
                 $($crate::__program! {
                     run [$crate::__private::is_operation(op, __Number::$op as u32), BLOCK, input, len, output]
-                    $width $op [$($buffer),*] [$($error)?] $($handler $(, $stateful)?)?
+                    $width $op [$($buffer),*] [$($error)?] $($handler $(, $flag)*)?
                 })*
                 $crate::__private::UNKNOWN
             }
@@ -265,17 +282,39 @@ macro_rules! __program {
     (or [$($given:tt)+] $default:tt) => { $($given)+ };
     (given) => { false };
     (given $ty:ty) => { true };
-    (state) => { " stateless " };
-    (state stateful) => { " stateful " };
+    (state stateful $($other:ident)?) => { " stateful " };
+    (state $($other:ident)*) => { " stateless " };
+    (lines $text:ident $width:ident $(stateful)?) => {};
+    (lines $text:ident grid $(stateful)? batched) => { $crate::__private::describe_batches::<Self>($text) };
+    (lines $text:ident block $(stateful)? zero_copy) => { $text.str("zero_copy\n") };
+    (lines $($other:tt)*) => {
+        compile_error!("after its handler an operation can have `, stateful`, and then `, batched` if it is for a `grid` or `, zero_copy` if it is for a `block`")
+    };
     (width thread) => { $crate::__private::OneThread };
     (width block) => { $crate::__private::BlockWide };
     (width grid) => { $crate::__private::GridWide };
     (run $call:tt $width:ident $op:ident $buffers:tt $error:tt) => {
         let _: $crate::__program!(width $width);
     };
+    (run $call:tt $width:ident $op:ident $buffers:tt $error:tt $handler:path, stateful $(, $flag:ident)*) => {
+        $crate::__program!(form [$($flag)*] $op $buffers [$call $width $error $handler, stateful]);
+    };
+    (run $call:tt $width:ident $op:ident $buffers:tt $error:tt $handler:path $(, $flag:ident)*) => {
+        $crate::__program!(form [$($flag)*] $op $buffers [$call $width $error $handler]);
+    };
+    (form [batched] $op:ident [] [$($rest:tt)*]) => {
+        $crate::__program!(call [$crate::__private::BatchOf<$op>, of_batch, outputs] [] $($rest)*);
+    };
+    (form [batched] $($other:tt)*) => {
+        compile_error!("a `batched` operation cannot have buffers");
+    };
+    (form $flags:tt $op:ident $buffers:tt [$($rest:tt)*]) => {
+        $crate::__program!(call [$op, new, output] $buffers $($rest)*);
+    };
     (
-        run [$chosen:expr, $block:ident, $input:ident, $len:ident, $output:ident]
-        $width:ident $op:ident [$($buffer:ty),*] [$($error:ty)?] $handler:path $(, $stateful:ident)?
+        call [$op:ty, $new:ident, $view:ident] [$($buffer:ty),*]
+        [$chosen:expr, $block:ident, $input:ident, $len:ident, $output:ident]
+        $width:ident [$($error:ty)?] $handler:path $(, $stateful:ident)?
     ) => {
         if <$crate::__program!(width $width) as $crate::__private::HandlerWidth>::BLOCK == $block && $chosen {
             type __Call = $crate::__private::HandlerCall<$crate::__program!(width $width), $op>;
@@ -283,14 +322,14 @@ macro_rules! __program {
             let mut decoded = ::core::mem::MaybeUninit::uninit();
             // SAFETY: here and below, the serve loop made this call for this operation, and each
             // argument is taken once.
-            let call = unsafe { __Call::new($input, $len, $output) };
+            let call = unsafe { __Call::$new($input, $len, $output) };
             // SAFETY: see above.
             if !unsafe { call.decode(&mut decoded) } {
                 return $crate::__private::INVALID_INPUT;
             }
             let handler = $handler;
             // SAFETY: see above.
-            let result = match unsafe { (call.context(), call.output(&mut draft)) } {
+            let result = match unsafe { (call.context(), call.$view(&mut draft)) } {
                 (mut context, Ok(output)) => handler(
                     &mut context,
                     // SAFETY: see above.

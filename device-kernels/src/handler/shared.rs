@@ -4,6 +4,7 @@ use core::marker::PhantomData;
 use core::ops::{Deref, Range};
 
 use super::Failure;
+use super::barrier::Filled;
 use super::message::{Payload, Sendable, can_hold};
 use crate::abi::{self, status};
 
@@ -112,19 +113,42 @@ impl<T: Payload + ?Sized> Shared<'_, T> {
 /// or `reply_with` gives it a length.
 pub struct Reply<'a, T>(Target<'a, T>);
 
+/// What a handler has done with its output.
+#[derive(Default)]
+pub struct Written {
+    pub len: u32,
+    /// The blocks of a grid have yet to send their parts of it.
+    pub parts: Option<Filled>,
+}
+
 enum Target<'a, T> {
-    /// The request's output, with the place for its length.
-    Output(&'a mut u32, PhantomData<&'a mut [T]>),
+    /// The request's output.
+    Output(&'a mut Written, PhantomData<&'a mut [T]>),
     /// A unit test's vector.
     #[cfg(not(target_arch = "nvptx64"))]
     Vector(&'a mut std::vec::Vec<T>),
 }
 
 impl<'a, T: Sendable> Reply<'a, T> {
-    /// The reply of the running request, which gives its length in `len`.
+    /// The reply of the running request, which reports in `written`.
     #[inline(always)]
-    pub(super) fn new(len: &'a mut u32) -> Self {
-        Self(Target::Output(len, PhantomData))
+    pub(super) fn new(written: &'a mut Written) -> Self {
+        Self(Target::Output(written, PhantomData))
+    }
+
+    /// Lets `fill` write this block's part, and leaves the exchange for the end of the request.
+    #[inline(always)]
+    pub(super) fn in_parts(
+        self,
+        fill: impl FnOnce(Reply<'_, T>) -> Result<Filled, Failure>,
+    ) -> Result<(), Failure> {
+        #[allow(irrefutable_let_patterns, reason = "the GPU has one kind of target")]
+        let Target::Output(written, _) = self.0 else {
+            // SAFETY: a test's one thread stands for every block, so nothing is sent.
+            return unsafe { fill(self)?.exchange(abi::TO_LEADER) };
+        };
+        written.parts = Some(fill(Reply::new(written))?);
+        Ok(())
     }
 
     #[cfg(not(target_arch = "nvptx64"))]
@@ -149,9 +173,9 @@ impl<'a, T: Sendable> Reply<'a, T> {
         let bytes = count.saturating_mul(T::__SHAPE.size);
         let place = output(bytes)?;
         match self.0 {
-            Target::Output(len, _) => {
+            Target::Output(written, _) => {
                 write(place.cast());
-                *len = bytes as u32;
+                written.len = bytes as u32;
                 Ok(core::ptr::slice_from_raw_parts_mut(place.cast(), count))
             }
             #[cfg(not(target_arch = "nvptx64"))]
@@ -168,7 +192,7 @@ impl<'a, T: Sendable> Reply<'a, T> {
     #[inline(always)]
     pub(super) fn reserve_to_send(self, count: usize) -> Result<*mut u8, Failure> {
         #[allow(irrefutable_let_patterns, reason = "the GPU has one kind of target")]
-        let Target::Output(len, _) = self.0 else {
+        let Target::Output(Written { len, .. }, _) = self.0 else {
             return Ok(self.reserve(count)?.cast());
         };
         let bytes = count * size_of::<T>();

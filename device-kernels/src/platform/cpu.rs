@@ -43,6 +43,10 @@ pub fn compare_exchange(word: &AtomicU32, expected: u32, new: u32) -> bool {
         .is_ok()
 }
 
+pub fn finish_writes(_: *const u8) {
+    crate::wire::release();
+}
+
 pub fn keep_rolled() {}
 
 pub fn fence_block() {}
@@ -64,6 +68,18 @@ thread_local! {
 /// Whether the grid's blocks run side by side.
 pub fn has_grid() -> bool {
     THREAD_PER_BLOCK.with(Cell::get)
+}
+
+pub use has_grid as has_cluster;
+
+pub mod cluster {
+    use crate::wire::Launch;
+
+    /// Where block `rank` has what this block has at `address`, in a cluster's emulated memory.
+    pub fn in_block<T>(address: *const T, rank: u32) -> *const T {
+        let (all, each) = (Launch::EMULATED_CLUSTER_BYTES, Launch::EMULATED_BLOCK_BYTES);
+        address.map_addr(|at| at / all * all + rank as usize * each + at % each)
+    }
 }
 
 /// What [`exit`] unwinds with.
@@ -114,6 +130,10 @@ pub mod warp {
         test()
     }
 
+    pub fn spread(count: u32, body: impl Fn(u32)) {
+        (0..count).for_each(body);
+    }
+
     pub struct Each<T>([T; 32]);
 
     impl<T> Each<T> {
@@ -135,6 +155,11 @@ pub mod warp {
         #[inline(always)]
         pub fn visit_with<U>(&self, other: &Each<U>, body: impl Fn(usize, &T, &U)) {
             self.visit(|lane, value| body(lane, value, &other.0[lane]));
+        }
+
+        #[inline(always)]
+        pub fn map<U>(&self, make: impl Fn(usize, &T) -> U) -> Each<U> {
+            Each::new(|lane| make(lane, &self.0[lane]))
         }
 
         #[inline(always)]

@@ -90,6 +90,18 @@ unsafe extern "C" {
     fn is_shared(address: *const u8) -> bool;
 }
 
+/// Orders this thread's writes before the reply, unless `address` is in shared memory, which the host
+/// never writes.
+#[inline(always)]
+pub fn finish_writes(address: *const u8) {
+    // SAFETY: the test only looks at the address, and a fence has no operands.
+    unsafe {
+        if !is_shared(address) {
+            asm!("fence.acq_rel.sys;", options(nostack));
+        }
+    }
+}
+
 /// Copies `len` bytes on one thread, where the compiler would move one byte at a time.
 ///
 /// # Safety
@@ -165,6 +177,38 @@ pub fn has_grid() -> bool {
         asm!("mov.u32 {}, %warpmail_has_grid;", out(reg32) value, options(pure, nomem, nostack))
     };
     value != 0
+}
+
+/// The same for whether the grid may be launched as a cluster.
+#[inline(always)]
+pub fn has_cluster() -> bool {
+    let value: u32;
+    // SAFETY: it only sets a register.
+    unsafe {
+        asm!("mov.u32 {}, %warpmail_has_cluster;", out(reg32) value, options(pure, nomem, nostack))
+    };
+    value != 0
+}
+
+/// The runtime replaces the placeholders here, with harmless instructions on a GPU without clusters.
+pub mod cluster {
+    use super::asm;
+
+    /// Where block `rank` of the cluster has what this block has at `address`, in shared memory.
+    #[inline(always)]
+    pub fn in_block<T>(address: *const T, rank: u32) -> *const T {
+        let theirs;
+        // SAFETY: it only works out an address.
+        unsafe {
+            asm!("warpmail.map {}, {}, {};", out(reg64) theirs, in(reg64) address, in(reg32) rank, options(pure, nomem, nostack))
+        };
+        theirs
+    }
+
+    instructions! {
+        /// Waits until every thread of the cluster is here or has exited, and orders their accesses.
+        sync = "warpmail.arrive; warpmail.wait;";
+    }
 }
 
 /// The index of this block.
@@ -311,6 +355,17 @@ pub mod warp {
         Each(refused).all(|_, refused| !refused)
     }
 
+    /// Calls `body` with each index below `count`, spread over the warp.
+    #[inline(always)]
+    pub fn spread(count: u32, body: impl Fn(u32)) {
+        let mut index = lane() as u32;
+        while index < count {
+            super::keep_rolled();
+            body(index);
+            index = super::opaque(index + 32);
+        }
+    }
+
     /// One value for each thread of a warp.
     pub struct Each<T>(T);
 
@@ -330,6 +385,11 @@ pub mod warp {
         pub fn all(&self, test: impl Fn(usize, &T) -> bool) -> bool {
             // SAFETY: the whole warp calls this together.
             unsafe { vote_all(!0, test(lane(), &self.0)) }
+        }
+
+        #[inline(always)]
+        pub fn map<U>(&self, make: impl Fn(usize, &T) -> U) -> Each<U> {
+            Each(make(lane(), &self.0))
         }
 
         #[inline(always)]

@@ -31,11 +31,21 @@ pub(crate) fn spread(count: usize, mut body: impl FnMut(usize)) {
 pub(crate) fn pipeline<const DEPTH: usize, T: Copy + Default>(
     count: usize,
     load: impl Fn(usize) -> T,
+    store: impl FnMut(usize, T),
+) {
+    pipeline_on::<DEPTH, T>(workers::THREADS, count, load, store);
+}
+
+/// [`pipeline`] for the first `threads` workers, which alone call it.
+#[inline(always)]
+pub(crate) fn pipeline_on<const DEPTH: usize, T: Copy + Default>(
+    threads: usize,
+    count: usize,
+    load: impl Fn(usize) -> T,
     mut store: impl FnMut(usize, T),
 ) {
     // Counts that the serve loop uses fit 32 bits, which halves the GPU's index arithmetic.
-    let count = count as u32;
-    let threads = workers::THREADS as u32;
+    let (count, threads) = (count as u32, threads as u32);
     let mut first = workers::thread() as u32;
     while first < count {
         // Most of these loops run once, so the set-up of an unrolled one would be most of their time.

@@ -35,17 +35,17 @@ unsafe impl Sync for Cell {}
 )))]
 compile_error!("warpmail supports x86-64 and aarch64 hosts");
 
-/// A cell's accesses on the GPU, for each scope of coherence.
+/// A cell's accesses on the GPU, for each scope of coherence and kind of address.
 #[cfg(target_arch = "nvptx64")]
 macro_rules! accesses {
     ($($load:ident, $store:ident: $scope:literal;)*) => {impl Cell {$(
         #[inline(always)]
         pub fn $load(&self) -> Words {
             let (low, high): (u64, u64);
-            // SAFETY: the address comes from a reference, and every cell is in global memory.
+            // SAFETY: the address comes from a reference, and only a cluster's cells are not global.
             unsafe {
                 asm!(
-                    concat!("{{ .reg .b128 cell; ld.relaxed.", $scope, ".global.b128 cell, [{}]; mov.b128 {{{}, {}}}, cell; }}"),
+                    concat!("{{ .reg .b128 cell; ld.relaxed.", $scope, ".b128 cell, [{}]; mov.b128 {{{}, {}}}, cell; }}"),
                     in(reg64) self.0.get(), out(reg64) low, out(reg64) high, options(nostack),
                 );
             }
@@ -58,7 +58,7 @@ macro_rules! accesses {
             // SAFETY: as for the load.
             unsafe {
                 asm!(
-                    concat!("{{ .reg .b128 cell; mov.b128 cell, {{{}, {}}}; st.relaxed.", $scope, ".global.b128 [{}], cell; }}"),
+                    concat!("{{ .reg .b128 cell; mov.b128 cell, {{{}, {}}}; st.relaxed.", $scope, ".b128 [{}], cell; }}"),
                     in(reg64) pair(a, b), in(reg64) pair(c, d), in(reg64) self.0.get(), options(nostack),
                 );
             }
@@ -68,7 +68,7 @@ macro_rules! accesses {
 
 #[cfg(target_arch = "nvptx64")]
 accesses! {
-    load, store: "sys";
+    load, store: "sys.global";
     load_between_blocks, store_between_blocks: "gpu";
 }
 

@@ -7,7 +7,7 @@
 use super::{CELL_BYTES, HEAD_CELLS, HEAD_PERIOD, SEQ_MASK, cells_for};
 
 const HEAD_MASK: u32 = HEAD_PERIOD as u32 - 1;
-const LEN_MASK: u32 = (1 << 22) - 1;
+const LEN_MASK: u32 = (1 << 21) - 1;
 const FENCED: u32 = 1 << 24;
 
 /// The low half of each tag word in the head of message `seq`.
@@ -26,7 +26,7 @@ pub const fn tail_tag(seq: u32) -> u32 {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(C)]
 pub struct Head {
-    /// The length in bits 0 to 21, then flags.
+    /// The length in bits 0 to 20, then flags.
     pub low: u32,
     /// See [`RequestHead`] and [`ReplyHead`].
     pub high: u32,
@@ -112,6 +112,8 @@ impl Head {
 pub struct RequestHead(pub Head);
 
 impl RequestHead {
+    /// The handler is to read a long payload where it is, in the ring.
+    pub const ZERO_COPY: u32 = 1 << 21;
     /// The payload is in the slot's body.
     pub const FENCED: u32 = FENCED;
     /// More requests are probably queued, so the ring is worth reading in bulk.
@@ -122,7 +124,7 @@ impl RequestHead {
     pub const READS: u32 = 1 << 27;
     /// The handler writes buffers (E5).
     pub const WRITES: u32 = 1 << 28;
-    /// The request is small and stateless, and can run beside others.
+    /// The request can run beside others: it is small and stateless, or for a grid that takes batches.
     pub const BATCH: u32 = 1 << 29;
     /// All threads of the block run the handler.
     pub const BLOCK: u32 = 1 << 30;

@@ -3,7 +3,9 @@
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::{BATCH_BYTES, EXCHANGE_BYTES, EventCursor, Geometry, PARAMS_BYTES, atomic};
+use super::{
+    BATCH_BYTES, CLUSTER_BLOCKS, EXCHANGE_BYTES, EventCursor, Geometry, PARAMS_BYTES, atomic,
+};
 
 /// The sizes in bytes that a program and the settings ask for.
 #[derive(Clone, Copy, Debug, Default)]
@@ -169,6 +171,12 @@ pub struct Launch {
     pub scouts: u32,
     /// The turns that a scout takes in the time of one read of host memory.
     pub turns: u32,
+    /// Non-zero if the request rings are in device memory.
+    pub pushed: u32,
+    /// Non-zero if the lease is a grid's, and was launched as one cluster.
+    pub clustered: u32,
+    /// The most requests that the program takes in a batch of its grid.
+    pub max_batch: u32,
     /// The lease's number. It wraps.
     pub lease: u32,
     /// The first of the blocks that it has.
@@ -180,6 +188,11 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// On the CPU, what stands in for the shared memory of one block of a cluster.
+    pub const EMULATED_BLOCK_BYTES: usize = 16 * 1024;
+    /// The same for all its blocks. It follows the common memory, aligned to its own size.
+    pub const EMULATED_CLUSTER_BYTES: usize = CLUSTER_BLOCKS * Self::EMULATED_BLOCK_BYTES;
+
     /// Blocks in all lanes and the grid.
     pub const fn blocks(&self) -> u32 {
         self.lanes + self.grid_blocks.saturating_sub(1)

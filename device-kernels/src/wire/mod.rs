@@ -46,6 +46,12 @@ pub const HEAD_BYTES: usize = HEAD_CELLS * CELL_BYTES;
 pub const TAGGED_BYTES: usize = SMALL_BYTES;
 /// The longest request, and the longest reply, that a thread serves in a batch.
 pub const BATCH_BYTES: usize = 96;
+/// The requests that a grid's leader can hold in advance, and so the most in one of its batches.
+pub const MAX_BATCH: usize = if cfg!(loom) { 2 } else { 8 };
+/// The longest request that it holds whole.
+pub const QUEUED_BYTES: usize = COPY_CELLS * CELL_BYTES;
+/// The most blocks in a cluster.
+pub const CLUSTER_BLOCKS: usize = 16;
 /// The most timed copies that a lane has.
 pub const COPIES: usize = if cfg!(loom) { 1 } else { 7 };
 /// Cells in a timed copy.

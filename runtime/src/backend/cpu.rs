@@ -54,7 +54,11 @@ pub fn start(
     let mut code = load(settings, program, None)?;
     let launch = &mut code.launch;
     let regions = Regions::new(settings, launch, &mut Emulated)?;
-    let memory = Mapped::emulated(serve_bytes(launch))?;
+    settings.cluster &= settings.thread_per_block;
+    launch.clustered = settings.cluster.into();
+    // Twice its size, so that it can be aligned to that.
+    let cluster_bytes = usize::from(settings.cluster) * 2 * Launch::EMULATED_CLUSTER_BYTES;
+    let memory = Mapped::emulated(serve_bytes(launch) + cluster_bytes)?;
     place_serve_memory(launch, memory.device());
     let mut engine = Threads {
         queues: Vec::new(),

@@ -55,8 +55,10 @@ pub fn plan(
         reply: longest as u32,
     };
     check_grid(settings, manifest)?;
+    let batches = (manifest.operations.iter()).filter_map(|op| op.batch_within(longest));
+    let max_batch = batches.min().unwrap_or(1) as u32;
     let Some(before) = before else {
-        return Ok((first_launch(settings, sizes), buffers));
+        return Ok((first_launch(settings, sizes, max_batch), buffers));
     };
     before.check(manifest)?;
     let (launch, request) = (before.code.launch, before.code.launch.sizes.request);
@@ -68,6 +70,7 @@ pub fn plan(
     let launch = Launch {
         sizes: Sizes { request, ..sizes },
         program: launch.program.wrapping_add(1),
+        max_batch,
         ..launch
     };
     Ok((launch, buffers))
@@ -85,7 +88,7 @@ fn check_grid(settings: &Settings, manifest: &Manifest) -> Result<()> {
     Err(Error::new(ErrorKind::InvalidSetting, message))
 }
 
-fn first_launch(settings: &Settings, sizes: Sizes) -> Launch {
+fn first_launch(settings: &Settings, sizes: Sizes, max_batch: u32) -> Launch {
     let lanes = settings.all_lanes();
     // `Regions::new` sets what depends on the request memory.
     let none = Geometry::new(settings.slots, 0, false);
@@ -110,6 +113,9 @@ fn first_launch(settings: &Settings, sizes: Sizes) -> Launch {
         copies: 0,
         scouts: 0,
         turns: 0,
+        pushed: 0,
+        clustered: 0,
+        max_batch,
         lease: settings.first_lease,
         first_block: 0,
         program: 0,

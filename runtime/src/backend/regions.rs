@@ -42,6 +42,7 @@ fn shape_rings(settings: &Settings, launch: &mut Launch) {
         true => (1, scouts.max(1), PUSHED_TURNS),
         false => (scouts, scouts, 1),
     };
+    launch.pushed = settings.pushes().into();
 }
 
 fn ring_bytes(launch: &Launch, geometry: Geometry) -> usize {

@@ -113,6 +113,7 @@ table! {
     fn cuModuleGetFunction(*mut Handle, Handle, *const c_char);
     fn cuFuncGetAttribute(*mut c_int, c_uint, Handle);
     fn cuFuncSetAttribute(Handle, c_uint, c_int);
+    fn cuOccupancyMaxActiveClusters(*mut c_int, Handle, *const LaunchConfig);
     fn cuStreamCreateWithPriority(*mut Handle, c_uint, c_int);
     fn cuStreamDestroy_v2(Handle);
     fn cuStreamQuery(Handle);

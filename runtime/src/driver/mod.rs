@@ -11,6 +11,7 @@ mod long_call;
 mod module;
 mod objects;
 mod partition;
+mod shape;
 mod stream;
 mod vulkan;
 
@@ -26,5 +27,6 @@ pub use long_call::LongCall;
 pub use module::{Cubin, Kernel, LoadedModule};
 pub use objects::{Array, Registration, WriteCombined};
 pub use partition::{Part, RemainingSms, split};
-pub use stream::{Shape, Stream};
+pub use shape::Shape;
+pub use stream::Stream;
 pub use vulkan::VulkanGpu;

@@ -5,9 +5,9 @@ use std::ptr::{self, without_provenance_mut};
 use std::slice;
 use std::sync::Arc;
 
-use super::Context;
 use super::api::{Handle, call, text};
 use super::context::{Object, object};
+use super::{Context, Shape};
 use crate::error::{Error, ErrorKind, Result};
 
 const LOG_BYTES: usize = 16 * 1024;
@@ -22,6 +22,7 @@ const COMPILER_ERRORS: [u32; 5] = [200, 209, 218, 222, 500];
 const SHARED_SIZE_BYTES: c_uint = 1;
 const LOCAL_SIZE_BYTES: c_uint = 3;
 const MAX_DYNAMIC_SHARED_SIZE_BYTES: c_uint = 8;
+const NON_PORTABLE_CLUSTER_SIZE_ALLOWED: c_uint = 14;
 
 /// Machine code.
 pub struct Cubin {
@@ -163,6 +164,24 @@ impl LoadedModule {
         // SAFETY: the function is this module's, and it writes one integer.
         unsafe { call!(api, cuFuncGetAttribute(&mut bytes, attribute, function.0)) }?;
         Ok(bytes as usize)
+    }
+
+    /// How many clusters of `shape` an empty GPU can hold. Sizes over 8 are allowed from here on.
+    pub fn most_clusters(&self, function: Kernel, shape: Shape) -> Result<usize> {
+        let (api, attribute, mut count) = (self.0.context.api, shape.cluster_attribute(), 0);
+        let config = shape.config(Handle::NULL, &attribute);
+        // SAFETY: the function is this module's, and the second call writes one integer.
+        unsafe {
+            call!(
+                api,
+                cuFuncSetAttribute(function.0, NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
+            )?;
+            call!(
+                api,
+                cuOccupancyMaxActiveClusters(&mut count, function.0, &config)
+            )?;
+        }
+        Ok(count as usize)
     }
 
     pub fn allow_dynamic_shared(&self, function: Kernel, bytes: usize) -> Result<()> {

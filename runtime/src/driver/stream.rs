@@ -4,20 +4,12 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use super::api::{Api, Handle, LaunchConfig, call};
+use super::api::{Api, Handle, call};
 use super::context::{Object, object};
-use super::{Context, Kernel};
+use super::{Context, Kernel, Shape};
 use crate::error::Result;
 
 const NON_BLOCKING: c_uint = 1;
-
-/// The size of a launch.
-#[derive(Clone, Copy)]
-pub struct Shape {
-    pub blocks: u32,
-    pub threads: (u32, u32),
-    pub shared_bytes: u32,
-}
 
 /// The calls here need the stream's context to be current.
 pub struct Stream(Object);
@@ -69,14 +61,8 @@ impl Stream {
         shape: Shape,
         arguments: &mut [*mut c_void],
     ) -> Result<()> {
-        let config = LaunchConfig {
-            blocks: [shape.blocks, 1, 1],
-            threads: [shape.threads.0, shape.threads.1, 1],
-            shared_bytes: shape.shared_bytes,
-            stream: self.handle(),
-            attributes: ptr::null(),
-            attribute_count: 0,
-        };
+        let attribute = shape.cluster_attribute();
+        let config = shape.config(self.handle(), &attribute);
         let (api, arguments, none) = (self.api(), arguments.as_mut_ptr(), ptr::null_mut());
         // SAFETY: the caller's promise. The driver copies the arguments before it returns.
         unsafe { call!(api, cuLaunchKernelEx(&config, kernel.0, arguments, none)) }

@@ -46,6 +46,7 @@ pub struct Catalogue {
     pub previous: Description,
     /// The operations of all programs so far. A client knows its own by the place here.
     operations: Vec<Signature>,
+    max_message_bytes: usize,
     /// The number of the first program to have had parameters of the current type.
     pub params_since: u32,
     /// Where the events of the current type arrive.
@@ -59,6 +60,7 @@ impl Programs {
             operations: code.manifest.operations.clone(),
             current,
             previous,
+            max_message_bytes: code.launch.sizes.reply as usize,
             params_since: code.launch.program,
             events,
         };
@@ -127,7 +129,9 @@ impl Catalogue {
         let mut operations = (0..NO_OPERATION).zip(&self.current.manifest.operations);
         let found = operations.find(|(_, signature)| signature.serves_clients_of(known));
         let (op, signature) = found.unwrap_or((NO_OPERATION, known));
-        let flags = flags_of(signature);
+        // A grid joins requests by their number, within limits that suit only its own operations.
+        let room = found.map_or(0, |_| self.max_message_bytes);
+        let flags = flags_of(signature, room);
         RequestKind { op, flags }
     }
 
@@ -145,14 +149,16 @@ impl Catalogue {
     }
 }
 
-fn flags_of(signature: &Signature) -> u32 {
+fn flags_of(signature: &Signature, batch_room: usize) -> u32 {
     let (wide, buffers) = (signature.width != Width::Thread, &signature.buffers);
     let sizes = [&signature.input, &signature.output].map(|message| message.size());
     let small = (sizes.iter()).all(|size| size.is_some_and(|bytes| bytes <= BATCH_BYTES));
     let alone = wide || signature.stateful || !buffers.is_empty();
+    let batched = signature.batch_within(batch_room).is_some();
     let flags = [
         (RequestHead::BLOCK, wide),
-        (RequestHead::BATCH, small && !alone),
+        (RequestHead::BATCH, small && !alone || batched),
+        (RequestHead::ZERO_COPY, signature.zero_copy),
         (RequestHead::READS, !buffers.is_empty()),
         (
             RequestHead::WRITES,

@@ -78,6 +78,7 @@ impl FillKernel {
             blocks: blocks as u32,
             threads: (BLOCK_THREADS as u32, 1),
             shared_bytes: 0,
+            cluster: false,
         };
         let mut values = [
             to,

@@ -3,6 +3,7 @@
 use std::iter::Peekable;
 
 use warpmail_device::__private::{Text, describe_operation};
+use warpmail_device::wire::{MAX_BATCH, QUEUED_BYTES, SMALL_BYTES};
 use warpmail_device::{Message, Operation};
 
 use super::layout::Layout;
@@ -28,6 +29,10 @@ pub struct Signature {
     pub buffers: Vec<Layout>,
     /// `()` if it declares none.
     pub error: Layout,
+    /// The most requests that its handler takes at once, if it takes batches.
+    max_batch: Option<usize>,
+    /// Whether its handler reads a long input in the ring.
+    pub zero_copy: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -97,7 +102,26 @@ impl Signature {
         if let Some(error) = optional(lines, "error ", fixed)? {
             signature.error = error;
         }
+        let allowed = signature.width == Width::Grid
+            && signature.buffers.is_empty()
+            && signature.input.size().is_some_and(|bytes| bytes > 0)
+            && signature.output.size().is_some();
+        signature.max_batch = optional(lines, "batched ", |count| {
+            (count.parse().ok()).filter(|count| allowed && (1..=MAX_BATCH).contains(count))
+        })?;
+        let allowed = (signature.width == Width::Block).then_some(());
+        signature.zero_copy = optional(lines, "zero_copy", |_| allowed)?.is_some();
         Ok(signature)
+    }
+
+    /// How many of its requests can run as one, if inputs and outputs each get `room` bytes. `None`
+    /// if they run one at a time.
+    pub fn batch_within(&self, room: usize) -> Option<usize> {
+        let input = self.input.size().filter(|bytes| *bytes <= QUEUED_BYTES)?;
+        let most = self
+            .max_batch?
+            .min(room.min(SMALL_BYTES) / input.max(self.output.size()?));
+        (most > 1).then_some(most)
     }
 
     fn parse(line: &str) -> Option<Self> {
@@ -115,6 +139,8 @@ impl Signature {
             output: Layout::parse(words.next()?)?,
             buffers: words.map(Layout::parse).collect::<Option<_>>()?,
             error: Layout::Struct(Vec::new(), 0),
+            max_batch: None,
+            zero_copy: false,
         })
     }
 
@@ -255,5 +281,44 @@ impl Manifest {
             return Err(Error::new(ErrorKind::UnknownOperation, message));
         };
         mismatch(host.difference(device)).map(|()| (number, device))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn operation(lines: &str) -> Result<Signature> {
+        Signature::take(&mut lines.lines().peekable())
+    }
+
+    #[test]
+    fn a_batch_fits_the_staging_areas_and_the_queue() {
+        for (types, room, most) in [
+            ("u8 {}0", 65_536, Some(6)),
+            ("u32 [u8;2000]", 65_536, Some(4)),
+            ("[u8;1152] u8", 4000, Some(3)),
+            ("[u8;1153] u8", 65_536, None),
+            ("u8 [u8;4097]", 65_536, None),
+        ] {
+            let signature = operation(&format!("op A grid stateless {types}\nbatched 6"));
+            assert_eq!(signature.unwrap().batch_within(room), most, "{types}");
+        }
+    }
+
+    #[test]
+    fn a_form_that_does_not_suit_its_operation_is_refused() {
+        for lines in [
+            "op A block stateless u8 u8\nbatched 2",
+            "op A grid stateless [u8] u8\nbatched 2",
+            "op A grid stateless u8 [u8]\nbatched 2",
+            "op A grid stateless {}0 u8\nbatched 2",
+            "op A grid stateless u8 u8 in<u8>\nbatched 2",
+            "op A grid stateless u8 u8\nbatched 9",
+            "op A thread stateless [u8] u8\nzero_copy",
+        ] {
+            let error = operation(lines).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::InvalidProgram, "{lines}");
+        }
     }
 }

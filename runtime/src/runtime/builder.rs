@@ -91,6 +91,10 @@ impl Builder {
         /// launched on [`Runtime::remaining_sms`] keep off them. The default is not to, and the CPU
         /// backend ignores it.
         reserve_sms: bool,
+        /// Whether a grid of up to 16 blocks may run as one cluster, on Hopper or newer. Its blocks
+        /// then talk through shared memory, which is quicker. The default is that it may, and
+        /// [`Settings::cluster`] says whether it does.
+        cluster: bool,
         /// Whether to start a program that needs many more than the 128 registers that a thread
         /// has, and so runs slowly. The default is to refuse it.
         allow_spills: bool,

@@ -128,7 +128,7 @@ __device__ Status reverse(Thread<Exchange>& cx, Span<const Order> orders, Reply<
     return ok;
 }
 
-__device__ Status reverse_wide(Block<Exchange>& cx, Span<const Order> orders, Reply<Order> out) {
+__device__ Status reverse_wide(Block<Exchange>& cx, ZeroCopy<const Order> orders, Reply<Order> out) {
     WARPMAIL_TRY(cx.reply(out, orders.size()));
     cx.for_each(orders.size(), [&](size_t at) { out[at] = orders[orders.size() - 1 - at]; });
     return ok;

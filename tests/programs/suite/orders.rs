@@ -218,7 +218,7 @@ warpmail::program! {
     thread Amend(Order) -> Order | Refusal = amend;
     block AmendWide(Order) -> Order | Refusal = amend_wide;
     thread Reverse([Order]) -> [Order] = reverse;
-    block ReverseWide([Order]) -> [Order] = reverse_wide;
+    block ReverseWide([Order]) -> [Order] = reverse_wide, zero_copy;
     block Repeat([Tick]) -> [Tick] | Refusal = repeat;
     grid Total([Tick]) -> Option<u64> | Refusal = total;
     thread Swap(Kind) -> Venue = swap, stateful;

@@ -80,6 +80,13 @@ fn shift(cx: Cx, input: &[u32; 4000], mut out: Shared<[u32; 4000]>) -> Outcome {
     Ok(())
 }
 
+/// Adds the parameter and the state's first word to each element.
+fn offset(cx: Cx, input: &[u32], reply: Reply<u32>, state: Shared<[u32; 300]>) -> Outcome {
+    let (by, mut out) = (cx.params() + state[0], cx.reply(reply, input.len())?);
+    cx.for_each(&mut out, |at, out| *out = input[at].wrapping_add(by));
+    Ok(())
+}
+
 fn tally(cx: Cx, by: &u32, mut out: Shared<u32>, mut state: Shared<[u32; 300]>) -> Outcome {
     cx.for_each(&mut state.part(|all| &all[..]), |_, count| *count += by);
     let sum = cx.sum(0..300, |at| state[at]) + cx.params();
@@ -159,4 +166,5 @@ warpmail::program! {
     /// Emits its input, and runs until it is told to stop.
     block Hold(u32) -> () = hold;
     block Trip([u32; 2]) -> u32 = trip;
+    block Offset([u32]) -> [u32] = offset, stateful, zero_copy;
 }

@@ -130,3 +130,34 @@ fn a_block_fails_with_its_code_or_with_too_long_a_reply() {
     let error = may_have_run(refuse.call(&8193), ErrorKind::TooLarge);
     mentions(&error, &["65544", "65536"]);
 }
+
+#[test]
+fn an_input_that_is_read_in_place_is_never_the_slot_s_last_one() {
+    let _deadline = deadline();
+    let (runtime, mut rng) = (WIDE.start(builder().slots(4)), rng());
+    let (offset, params) = (
+        runtime.client::<Offset>().unwrap(),
+        runtime.params::<Wide>().unwrap(),
+    );
+    for by in 0..100 {
+        params.set(&by);
+        let mut input = |_| {
+            Vec::from_iter(
+                (0..rng.choice([5, 2044, 2045, 2049, 16_384]).unwrap()).map(|_| rng.u32(..)),
+            )
+        };
+        let inputs: [_; 8] = std::array::from_fn(&mut input);
+        let replies = match by % 2 {
+            0 => Vec::from_iter(inputs.iter().map(|input| offset.call(input))),
+            _ => Vec::from_iter(offset.stream(inputs.iter().map(|input| &input[..]))),
+        };
+        for (reply, input) in replies.into_iter().zip(inputs) {
+            assert!(
+                reply
+                    .unwrap()
+                    .into_iter()
+                    .eq(input.iter().map(|word| word.wrapping_add(by)))
+            );
+        }
+    }
+}

@@ -6,7 +6,7 @@ mod grid_sizes;
 use std::time::Duration;
 
 use warpmail::{Builder, DeviceInfo, ErrorKind, Health, Residency, Wire};
-use warpmail_tests::{LONG, backend, builder, deadline, eventually, on_gpu, rng};
+use warpmail_tests::{LONG, backend, builder, deadline, eventually, on_gpu, request_memory, rng};
 
 use crate::programs::WHOLE;
 use crate::programs::whole::*;
@@ -27,7 +27,9 @@ fn sizes() -> [u32; 4] {
 /// On the CPU the large grid runs on one thread, as users' grids do, and the others on one for each block.
 fn grid(blocks: u32) -> Builder {
     let builder = if blocks == large() {
-        warpmail::Runtime::builder().backend(backend())
+        warpmail::Runtime::builder()
+            .backend(backend())
+            .request_memory(request_memory())
     } else {
         builder()
     };

@@ -12,6 +12,7 @@ mod fixtures;
 mod footprint;
 mod formats;
 mod gathers;
+mod grid_queue;
 mod grids;
 mod header;
 mod interruptions;

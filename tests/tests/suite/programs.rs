@@ -24,6 +24,8 @@ pub mod narrow;
 pub mod orders;
 #[path = "../../programs/suite/parts.rs"]
 pub mod parts;
+#[path = "../../programs/suite/queued.rs"]
+pub mod queued;
 #[path = "../../programs/suite/revised.rs"]
 pub mod revised;
 #[path = "../../programs/suite/unready.rs"]
@@ -62,6 +64,7 @@ sources! {
     ORDERS = orders::Exchange;
     DERIVED = derived::Derived;
     PARTS = parts::Parts;
+    QUEUED = queued::Queued;
     REVISED = revised::Revised;
     WIDE = wide::Wide;
     WHOLE = whole::Whole;

@@ -9,12 +9,13 @@ use crate::abi::Native;
 use crate::platform::{Exit, THREAD_PER_BLOCK, now_ns, relax};
 use crate::serve::execute::leave::finish;
 use crate::serve::execute::program::cpu::install_panic_hook;
-use crate::serve::execute::workers::{Worker, await_leader};
+use crate::serve::execute::workers::Worker;
 use crate::serve::grid::members;
 use crate::serve::lease::block::BlockState;
 use crate::serve::lease::hand_over as lease;
 use crate::serve::lease::orders::refresh;
 use crate::serve::poll::control::ControlWarp;
+use crate::serve::poll::follower;
 use crate::serve::poll::scout::{PollResult, Scout};
 use crate::wire::{COPY_CELLS, Launch, NARROW_CELLS};
 
@@ -81,7 +82,7 @@ impl HostBlock {
         if follower {
             until_exit(|| {
                 loop {
-                    await_leader(block);
+                    follower::await_job(block);
                     worker.work(block);
                 }
             });

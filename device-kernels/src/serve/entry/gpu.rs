@@ -7,11 +7,12 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::check_push::check_push;
 use crate::platform::{self, cycles, warp, workers};
 use crate::serve::execute::leave;
-use crate::serve::execute::workers::{Worker, await_leader};
-use crate::serve::grid::members;
+use crate::serve::execute::workers::Worker;
+use crate::serve::grid::{blocks, members};
 use crate::serve::lease::block::BlockState;
 use crate::serve::lease::hand_over as lease;
 use crate::serve::poll::control::ControlWarp;
+use crate::serve::poll::follower;
 use crate::serve::poll::scout::{PollResult, Scout};
 use crate::wire::{COPY_CELLS, Launch, NARROW_CELLS, OVERFLOW_LINE, PushCheck, WIDE_COPIES};
 
@@ -72,6 +73,9 @@ unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
     }
     let index = launch.first_block + platform::block_index();
     let follower = platform::has_grid() && index >= launch.lanes;
+    if platform::has_cluster() && launch.clustered != 0 {
+        blocks::wipe_cluster_cells(block);
+    }
     if !platform::polls() && workers::first() {
         // SAFETY: the host keeps the memory until the lease has left, and the others wait below.
         unsafe { lease::set_up(block, &launch, index) };
@@ -97,12 +101,16 @@ unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
             _ if role - 2 < launch.scouts => poll(block, role as usize - 2, launch.scouts),
             _ => {}
         }
+        // A block's shared memory goes with its last thread, and the others may still post to it.
+        if role == 1 && block.clustered() {
+            platform::cluster::sync();
+        }
         return;
     }
     let worker = Worker::start(block);
     loop {
         if follower {
-            await_leader(block);
+            follower::await_job(block);
         } else {
             workers::await_job();
         }
@@ -177,14 +185,19 @@ fn watch(block: &BlockState) {
 fn poll(block: &BlockState, index: usize, scouts: u32) {
     let scout = Scout::new(block, index);
     let share = |scouts: u32| u32::MAX / scouts * index as u32;
-    let (narrow_share, wide_share) = (share(scouts), share(scouts.min(WIDE_COPIES as u32)));
+    // Only the bus is slowed by wide reads.
+    let wide_scouts = match block.info().launch.pushed {
+        0 => scouts.min(WIDE_COPIES as u32),
+        _ => scouts,
+    };
+    let (narrow_share, wide_share) = (share(scouts), share(wide_scouts));
     while warp::uniform(block.ending.leaving.load(Relaxed)) == 0 {
         let width = warp::uniform(block.polling.width.load(Relaxed));
         let rate = warp::uniform(block.polling.rate.load(Relaxed));
         if width as usize <= NARROW_CELLS {
             await_turn(rate, narrow_share);
             scout.look::<1>(block, width);
-        } else if index < WIDE_COPIES {
+        } else if index < wide_scouts as usize {
             await_turn(rate - rate / 16, wide_share);
             scout.look::<{ COPY_CELLS / 32 }>(block, width);
         } else {

@@ -1,6 +1,6 @@
 //! Serving a backlog: the workers read many heads at once and give each small request a thread.
 
-use core::hint::cold_path;
+use core::hint::{cold_path, select_unpredictable};
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::{outcome, status};
@@ -26,6 +26,41 @@ pub enum Next {
     Done,
     /// A handler of a batch panicked.
     Panicked,
+}
+
+/// One thread's cells of the heads that are on their way. On the GPU the readers are the workers that
+/// a batch leaves idle, since a call of the program would wait for the reads.
+struct Heads([Words; WINDOW * HEAD_CELLS / Self::READERS]);
+
+impl Heads {
+    const READERS: usize = workers::THREADS.div_ceil(2);
+    const NONE: Self = Self([Words([0; 4]); _]);
+
+    #[inline(always)]
+    fn is_reader() -> bool {
+        const { assert!(workers::THREADS == 1 || WINDOW == Self::READERS) };
+        workers::THREADS == 1 || workers::thread() >= WINDOW
+    }
+
+    /// The window entry of a reader's cell number `step`, and its place in the head.
+    #[inline(always)]
+    fn place(step: usize) -> (usize, usize) {
+        let cell = step * Self::READERS + workers::thread() % WINDOW;
+        (cell / HEAD_CELLS % WINDOW, cell % HEAD_CELLS)
+    }
+
+    /// Starts to read `count` heads from that of request `seq` on.
+    #[inline(always)]
+    fn read(block: &BlockState, seq: u32, count: u32) -> Self {
+        let (ring, mut heads) = (&block.info().requests, Self::NONE);
+        for (step, cell) in heads.0.iter_mut().enumerate() {
+            let (entry, index) = Self::place(step);
+            if entry < ring.geometry.slots().min(count as usize) {
+                *cell = ring.head(seq as usize + entry)[index].load();
+            }
+        }
+        heads
+    }
 }
 
 /// The heads that the workers have read, of which `at..ready` are whole and yet to run.
@@ -62,90 +97,104 @@ impl Window {
         }
     }
 
-    /// Serves batches until something else is needed.
+    /// Serves batches until something else is needed. The next heads cross the bus while a batch runs.
     #[inline(always)]
     pub fn next(&mut self, block: &BlockState) -> Next {
+        // The requests from `at` on that are staged, and run in this round.
+        let mut count = 0;
+        let mut wanted = SLACK.min(WINDOW as u32);
         loop {
+            let (job, emptied) = (
+                Job::batch(self.seq, self.at, count),
+                self.at + count == self.ready,
+            );
             // The host copies requests again once the backlog is gone, and scouts are quicker.
-            if self.at == self.ready
-                && self.at > 0
-                && !block
-                    .entry_request(self.at as usize - 1)
-                    .has(RequestHead::BACKLOG)
-            {
+            let last = emptied
+                && self.ready > 0
+                && !(block.entry_request(self.ready as usize - 1)).has(RequestHead::BACKLOG);
+            if self.ready > 0 {
+                wanted = (2 * self.ready + SLACK).min(WINDOW as u32);
+            }
+            let mut heads = Heads::NONE;
+            if Heads::is_reader() && emptied && !last {
+                heads = Heads::read(block, self.seq + count, wanted);
+            } else if workers::THREADS > 1 && count > 0 {
+                run(block, job);
+            }
+            if count > 0 {
+                if workers::THREADS == 1 {
+                    run(block, job);
+                }
+                if block.sync_finds_panic(false) {
+                    cold_path();
+                    return Next::Panicked;
+                }
+                publish_batch(block, job);
+                self.served(block, count);
+            }
+            if last {
                 return Next::Done;
             }
             refresh(block);
-            block.backlog.first_missing.store(u32::MAX, Relaxed);
-            block.backlog.first_alone.store(u32::MAX, Relaxed);
+            block.backlog().first_missing.store(u32::MAX, Relaxed);
+            block.backlog().first_alone.store(u32::MAX, Relaxed);
             // Also the barrier between the last reply's reads of staging and the next writes. A job
             // always reads once, or a lane that keeps being wanted in vain would serve nothing.
             if workers::any(self.ready > 0 && block.claim.wanted()) {
                 return Next::Done;
             }
-            let short = if self.at == self.ready {
-                self.read(block)
-            } else {
-                self.reread(block)
+            let short = match emptied {
+                true => self.stage(block, &heads),
+                false => self.reread(block),
             };
-            let end = block.backlog.first_alone.load(Relaxed).min(self.ready);
+            let end = block.backlog().first_alone.load(Relaxed).min(self.ready);
+            let read_early = core::mem::replace(&mut count, end - self.at) > 0;
             if self.ready == 0 {
-                return Next::Done;
-            }
-            if end == self.at {
+                if !read_early {
+                    return Next::Done;
+                }
+                workers::sync();
+            } else if count == 0 {
                 return Next::Single(self.single(block));
-            }
-            let job = Job::batch(self.seq, self.at, end - self.at);
-            if !short && !fetch(block, job) {
+            } else if !short && !fetch(block, Job::batch(self.seq, self.at, count)) {
                 return Next::Done;
             }
-            run(block, job);
-            if block.sync_finds_panic(false) {
-                cold_path();
-                return Next::Panicked;
-            }
-            publish_batch(block, job);
-            self.served(block, end - self.at);
         }
     }
 
-    /// Reads the heads from the cursor on, and tells whether they hold their whole requests.
+    /// Stages the heads from the cursor on, and tells whether they hold their whole requests.
     #[inline(always)]
-    fn read(&mut self, block: &BlockState) -> bool {
-        let (ring, seq) = (&block.info().requests, self.seq);
-        let heads = (2 * self.ready + SLACK)
-            .min(WINDOW as u32)
-            .min(ring.geometry.slots() as u32);
-        let mut long = ring.geometry.fenced(0);
-        pipeline::<2, Words>(
-            heads as usize * HEAD_CELLS,
-            |index| {
-                ring.head((seq + (index / HEAD_CELLS) as u32) as usize)[index % HEAD_CELLS].load()
-            },
-            |index, cell| {
-                let (entry, index) = (index / HEAD_CELLS % WINDOW, index % HEAD_CELLS);
+    fn stage(&mut self, block: &BlockState, heads: &Heads) -> bool {
+        let (backlog, mut long) = (block.backlog(), block.info().requests.geometry.fenced(0));
+        let (mut missing, mut alone) = (u32::MAX, u32::MAX);
+        // From the last to the first, so that the least entries are left.
+        for step in (0..heads.0.len()).rev() {
+            let ((entry, index), cell) = (Heads::place(step), heads.0[step]);
+            if Heads::is_reader() {
                 // SAFETY: each cell of each entry belongs to one thread.
                 unsafe {
                     stage(block.entry_input(entry), index, cell);
-                    let tags = block.backlog.tags[entry].ptr().cast::<u32>();
+                    let tags = backlog.tags[entry].ptr().cast::<u32>();
                     tags.add(index).write(cell.tag());
                 }
-                // The first quarter of a header is its length, and the second its flags.
-                if (cell.tag() ^ head_tag(seq + entry as u32)) & 0xffff != 0 {
-                    block.backlog.first_missing.fetch_min(entry as u32, Relaxed); // E1
-                } else if index == 1 && cell.tag() & RequestHead::BATCH == 0 {
-                    block.backlog.first_alone.fetch_min(entry as u32, Relaxed);
-                } else {
-                    long |= index == 0 && cell.tag() >> 16 > HEAD_BYTES as u32;
-                }
-            },
-        );
+            }
+            // The first quarter of a header is its length, and the second its flags.
+            let sound = (cell.tag() ^ head_tag(self.seq + entry as u32)) & 0xffff == 0; // E1
+            let single = (index == 1) & (cell.tag() & RequestHead::BATCH == 0);
+            missing = select_unpredictable(sound, missing, entry as u32);
+            alone = select_unpredictable(sound & single, entry as u32, alone);
+            long |= sound & (index == 0) & (cell.tag() >> 16 > HEAD_BYTES as u32);
+        }
+        if Heads::is_reader() {
+            backlog.first_missing.fetch_min(missing, Relaxed);
+            backlog.first_alone.fetch_min(alone, Relaxed);
+        }
         let long = workers::any(long);
-        (self.at, self.ready) = (0, block.backlog.first_missing.load(Relaxed).min(heads));
+        (self.at, self.ready) = (0, backlog.first_missing.load(Relaxed).min(WINDOW as u32));
         !long
     }
 
-    /// Like `read`, for the heads that are left after a request that ran alone.
+    /// Like `stage`, for the heads that are left after a request that ran alone.
     #[inline(always)]
     fn reread(&self, block: &BlockState) -> bool {
         let mut long = false;
@@ -153,7 +202,7 @@ impl Window {
             let request = block.entry_request(self.at as usize + offset);
             if !request.has(RequestHead::BATCH) {
                 let entry = self.at + offset as u32;
-                block.backlog.first_alone.fetch_min(entry, Relaxed);
+                block.backlog().first_alone.fetch_min(entry, Relaxed);
             }
             long |= !request.0.within(HEAD_BYTES as u32);
         });
@@ -244,7 +293,7 @@ fn run(block: &BlockState, job: Job) {
         let request = block.entry_request(entry);
         if workers::THREADS == 1 {
             refresh(block);
-            block.backlog.entry.set(offset as u32);
+            block.backlog().entry.set(offset as u32);
         }
         let result = match refusal(block, job.seq + offset as u32, request.slot()) {
             Some(reason) => outcome(reason, 0),
@@ -257,7 +306,7 @@ fn run(block: &BlockState, job: Job) {
         };
         // A panic writes its own result. Only the CPU comes back from one.
         if workers::THREADS > 1 || (result >> 32) as u32 != status::PANICKED {
-            block.backlog.results[entry].set(head_for(block, result).0);
+            block.backlog().results[entry].set(head_for(block, result).0);
         }
     });
 }

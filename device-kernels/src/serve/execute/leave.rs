@@ -9,7 +9,7 @@ use crate::serve::grid::blocks as grid;
 use crate::serve::lease::block::BlockState;
 use crate::serve::lease::hand_over::depart;
 use crate::serve::lease::job::Job;
-use crate::wire::{BATCH_BYTES, ReplyHead};
+use crate::wire::{BATCH_BYTES, ReplyHead, release};
 
 /// Obeys the order to leave.
 #[inline(always)]
@@ -43,7 +43,7 @@ pub unsafe fn panic(block: &BlockState, file: *const u8, len: u32, line: u32) {
                 .entry_output(entry)
                 .copy_from_nonoverlapping(end, kept);
             let fenced = block.info().replies.geometry.fenced(kept);
-            block.backlog.results[entry]
+            block.backlog().results[entry]
                 .set(ReplyHead::new(status::PANICKED, line, kept, fenced).0);
         } else if first {
             let site = &mut *block.ending.panic_site.ptr();
@@ -87,6 +87,8 @@ pub fn exit_after_panic(block: &BlockState) -> ! {
 #[inline(never)]
 pub fn reply_to_panic(block: &BlockState) -> bool {
     let block = block.on_chip();
+    release(); // E16
+    workers::sync();
     if block.in_grid() {
         grid::stop_after_panic(block);
     }

@@ -4,6 +4,7 @@ mod batch;
 mod events;
 pub mod leave;
 pub mod program;
+mod queue;
 pub mod reply;
 mod services;
 pub mod staging;

@@ -3,11 +3,12 @@
 use core::hint::cold_path;
 
 use crate::abi::{DELIVERED, status};
-use crate::platform::{pipeline, spread, workers};
+use crate::platform::{pipeline, pipeline_on, spread, workers};
 use crate::serve::lease::block::{BlockState, WINDOW};
 use crate::serve::lease::job::Job;
 use crate::wire::{
-    BATCH_BYTES, CELL_BYTES, Column, HEAD_CELLS, ReplyHead, RequestHead, Ring, Words, release,
+    BATCH_BYTES, CELL_BYTES, Column, HEAD_CELLS, MAX_BATCH, ReplyHead, RequestHead, Ring, Words,
+    release,
 };
 
 /// Cells in the body of a fenced batched message, rounded up to a power of two.
@@ -81,6 +82,9 @@ pub fn head_for(block: &BlockState, outcome: u64) -> ReplyHead {
 /// All workers write any reply to `job` from `from`, which is a staging area.
 #[inline(always)]
 pub fn publish(block: &BlockState, job: Job, head: ReplyHead, from: *const u8) {
+    if is_merged(block, job) {
+        return publish_merged(block, job.seq, head, from);
+    }
     let ring = &block.info().replies;
     let reply = ReplyWriter::new(job, head);
     let cells = head.0.cells();
@@ -103,6 +107,53 @@ pub fn publish(block: &BlockState, job: Job, head: ReplyHead, from: *const u8) {
     });
 }
 
+/// Whether `job` stands for several requests to the grid.
+#[inline(always)]
+pub fn is_merged(block: &BlockState, job: Job) -> bool {
+    job.flags & Job::MERGED != 0 && block.has_queue()
+}
+
+/// Gives each request of a grid's batch its share of a success, or the whole of a failure.
+#[inline(always)]
+fn publish_merged(block: &BlockState, seq: u32, all: ReplyHead, from: *const u8) {
+    let (ring, queue) = (&block.info().replies, &block.grid_room().queue);
+    let (count, len) = (queue.count.get().max(1), all.0.bytes() as u32);
+    let (len, stride) = match all.status() {
+        status::OK => (len / count, len / count),
+        _ => (len, 0),
+    };
+    let fenced = ring.geometry.fenced(len as usize);
+    let head = ReplyHead::new(all.status(), all.value(), len as usize, fenced);
+    // The reply that has cell `index` if each has `cells`, its staging, and the cell's place in it.
+    let find = |index: usize, cells: u32| {
+        let (offset, cell) = (index as u32 / cells.max(1), index as u32 % cells.max(1));
+        let (seq, slot) = (
+            seq + offset,
+            queue.slots[offset as usize % MAX_BATCH].get().into(),
+        );
+        let from = from.wrapping_add((offset * stride) as usize);
+        (ReplyWriter { head, seq, slot }, from, cell as usize)
+    };
+    if fenced {
+        cold_path();
+        spread((count * len.div_ceil(16)) as usize, |index| {
+            let (reply, from, cell) = find(index, len.div_ceil(16));
+            // SAFETY: the cell is within the reply's length, and staging has a cell to spare.
+            unsafe { reply.put_body(ring, cell, from.cast::<Words>().add(cell).read_unaligned()) };
+        });
+        workers::sync();
+        release(); // E3
+    }
+    spread(count as usize * head.0.cells(), |index| {
+        let (reply, from, cell) = find(index, head.0.cells() as u32);
+        // SAFETY: as above, and the slot holds every cell of a tagged reply.
+        unsafe {
+            let payload = from.cast::<[u32; 3]>().add(cell).read_unaligned();
+            reply.put(ring.column(cell), cell, payload);
+        }
+    });
+}
+
 /// Writes the replies of a batch, with neighbouring threads on neighbouring cells.
 #[inline(always)]
 pub fn publish_batch(block: &BlockState, job: Job) {
@@ -111,7 +162,7 @@ pub fn publish_batch(block: &BlockState, job: Job) {
     let find = |index: usize, cells: usize| {
         let entry = (first + index / cells) % WINDOW;
         let seq = job.seq + (index / cells) as u32;
-        let head = ReplyHead(block.backlog.results[entry].get());
+        let head = ReplyHead(block.backlog().results[entry].get());
         let slot = block.entry_request(entry).slot();
         let reply = ReplyWriter { head, seq, slot };
         (reply, block.entry_output(entry), index % cells)
@@ -128,8 +179,14 @@ pub fn publish_batch(block: &BlockState, job: Job) {
         workers::sync();
         release(); // E3
     }
+    // The workers that did not run the batch are waiting for the next heads.
+    let threads = WINDOW.min(workers::THREADS);
+    if workers::thread() >= threads {
+        return;
+    }
     let (heads, long) = (*ring, core::cell::Cell::new(false));
-    pipeline::<2, (ReplyWriter, [u32; 3])>(
+    pipeline_on::<4, (ReplyWriter, [u32; 3])>(
+        threads,
         count * HEAD_CELLS,
         |index| {
             let (reply, from, cell) = find(index, HEAD_CELLS);
@@ -147,7 +204,7 @@ pub fn publish_batch(block: &BlockState, job: Job) {
         cold_path();
         // The thread that wrote a cell of a reply's head also writes that of its tail.
         const { assert!(BATCH_BYTES / CELL_BYTES == 2 * HEAD_CELLS) };
-        spread(count * HEAD_CELLS, |index| {
+        pipeline_on::<1, ()>(threads, count * HEAD_CELLS, drop, |index, ()| {
             let (reply, from, cell) = find(index, HEAD_CELLS);
             let cell = HEAD_CELLS + cell;
             if !reply.head.0.fenced() {

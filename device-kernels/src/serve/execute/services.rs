@@ -5,8 +5,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use crate::platform;
 use crate::serve::execute::events::{emit, emit_small};
 use crate::serve::execute::leave::{exit_after_panic, panic};
-use crate::serve::grid::blocks::learn_orders;
-use crate::serve::grid::exchange::{self, Cells, Parts};
+use crate::serve::grid::cells::Cells;
+use crate::serve::grid::exchange::{self, Parts};
+use crate::serve::grid::requests::learn_orders;
 use crate::serve::grid::{members, rounds};
 use crate::serve::lease::block::BlockState;
 use crate::serve::lease::job::Job;
@@ -100,7 +101,8 @@ unsafe fn exchange(block: &BlockState, to: *mut u8, each: u32, flags: u32, failu
         return failure;
     }
     let (first, words) = (to.cast(), each / 4);
-    let (cells, parts) = (Cells::for_exchange(block), Parts { first, words });
+    let parts = Parts { first, words };
+    let cells = Cells::for_exchange(block, parts.cells() * ranks(block));
     // SAFETY: the handler keeps the service's contract.
     unsafe { exchange::exchange(block, cells, parts, flags, failure, exit_after_panic) }
 }

@@ -24,8 +24,11 @@ pub unsafe fn stage(message: *mut u8, index: usize, Words([a, b, c, _]): Words) 
 #[inline(always)]
 pub fn fetch(block: &BlockState, job: Job) -> bool {
     let (ring, head) = (&block.info().requests, job.request.0);
+    if block.reads_in_place(job.request) {
+        return true;
+    }
     if head.fenced() {
-        let (body, to) = (ring.body(job.request.slot()), block.input_for(head.bytes()));
+        let (body, to) = (ring.body(job.request.slot()), block.input_for(job.request));
         pipeline::<8, Words>(
             head.bytes().div_ceil(16),
             // SAFETY: the host keeps a request within its slot's body.

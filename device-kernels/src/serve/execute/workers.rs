@@ -7,9 +7,10 @@ use crate::platform::{self, workers};
 use crate::serve::execute::batch::{self, Window};
 use crate::serve::execute::leave::{exit_after_panic, quit, reply_to_panic};
 use crate::serve::execute::program::{run_block, run_thread};
-use crate::serve::execute::reply::{ReplyWriter, head_for, publish, staged};
+use crate::serve::execute::queue;
+use crate::serve::execute::reply::{ReplyWriter, head_for, is_merged, publish, staged};
 use crate::serve::execute::staging::{fetch, follow_width};
-use crate::serve::grid::blocks as grid;
+use crate::serve::grid::{blocks, permit, requests};
 use crate::serve::lease::block::BlockState;
 use crate::serve::lease::job::Job;
 use crate::serve::lease::orders::refusal;
@@ -41,9 +42,12 @@ impl Worker {
     /// Opens the lane, once a grid has all its blocks.
     #[inline(always)]
     pub fn start(block: &BlockState) -> Self {
-        if block.in_grid() && !grid::start(block) {
+        if block.in_grid() && !blocks::start(block) {
             quit(block, 0);
         } else if workers::first() {
+            if block.info().rank == 0 {
+                permit::offer(block, block.claim.cursor());
+            }
             block.claim.release(0);
         }
         let (ring, longest) = (&block.info().replies, workers::THREADS * CELL_BYTES);
@@ -64,7 +68,8 @@ impl Worker {
         let (mut job, mut window) = (block.job.get(), Window::CLOSED);
         let served = loop {
             let mut input = Some((block.input.ptr().cast_const().cast(), job.request.0.bytes()));
-            if job.flags | job.request.0.low & (RequestHead::PARAMS | RequestHead::BACKLOG) != 0 {
+            let extras = job.request.0.low & (RequestHead::PARAMS | RequestHead::BACKLOG);
+            if job.flags & !Job::RELAYED | extras != 0 {
                 cold_path();
                 match prepare(block, &mut job, &mut window) {
                     Prepared::Run(start, len) => input = Some((start, len)),
@@ -74,11 +79,9 @@ impl Worker {
                     Prepared::Leave => return false,
                 }
             }
-            // Followers need new parameters even from a request that does not run.
-            let shared =
-                self.rank.is_some() && (input.is_some() || job.request.has(RequestHead::PARAMS));
-            if shared && self.rank == Some(0) {
-                grid::broadcast(block, job, input.is_none());
+            // Even a request that does not run brings parameters, and uses up its tag (E15).
+            if self.rank == Some(0) && job.flags & Job::RELAYED == 0 {
+                requests::broadcast(block, job, input.is_none());
             }
             if let Some((input, len)) = input
                 && !run(block, job.request, input, len)
@@ -86,13 +89,20 @@ impl Worker {
                 cold_path();
                 return reply_to_panic(block);
             }
-            if shared {
-                grid::join(block, job.request, exit_after_panic);
+            if self.rank.is_some() {
+                requests::join(block, job.request, exit_after_panic);
                 if self.rank != Some(0) {
                     break 0;
                 }
             }
             self.answer(block, job);
+            if block.has_queue() {
+                if !queue::go_on(block, job) {
+                    return true;
+                }
+                job.flags = Job::QUEUED;
+                continue;
+            }
             if !window.is_open() {
                 break 1;
             }
@@ -115,7 +125,8 @@ impl Worker {
         // SAFETY: the staging area holds a cell for each thread.
         let payload = unsafe { staged(block.output.ptr().cast(), thread) };
         // Success is status zero, so this also catches every failure.
-        if (outcome >= self.quick_below.into()) | job.request.has(RequestHead::WRITES) {
+        let long = outcome >= self.quick_below.into();
+        if long | job.request.has(RequestHead::WRITES) | is_merged(block, job) {
             cold_path();
             let head = head_for(block, outcome);
             return publish(block, job, head, block.output_for(head.0.bytes()));
@@ -125,21 +136,21 @@ impl Worker {
     }
 }
 
-/// A follower's way to get a job, which it then runs through the same code as the leader, so that
-/// the kernel holds the handlers once. At the end of the lease it does not return.
+/// A follower waits for what the leader passes on, and tells whether that is a job to run. At the
+/// end of the lease it does not return.
 #[inline(always)]
-pub fn await_leader(block: &BlockState) {
-    loop {
-        let Some(request) = grid::receive(block) else {
-            grid::leave_as_follower(block);
-        };
-        if !request.has(grid::SKIP) {
-            return;
-        }
+pub fn await_leader(block: &BlockState) -> bool {
+    let Some(request) = requests::receive(block) else {
+        blocks::leave_as_follower(block);
+    };
+    if request.has(requests::SKIP) {
         cold_path();
         take_params(block, request);
-        grid::join(block, request, exit_after_panic);
+        workers::sync();
+        requests::join(block, request, exit_after_panic);
+        workers::sync();
     }
+    !request.has(requests::SKIP)
 }
 
 /// Gets `job`, or the next request of a backlog in its place, ready to run.
@@ -152,8 +163,15 @@ fn prepare(block: &BlockState, job: &mut Job, window: &mut Window) -> Prepared {
             _ => Prepared::Answer,
         };
     }
-    if !window.is_open() && (job.request.has(RequestHead::BACKLOG) || job.flags & Job::BEHIND != 0)
-    {
+    let behind = job.request.has(RequestHead::BACKLOG) || job.flags & Job::BEHIND != 0;
+    if block.has_queue() {
+        if job.flags == Job::WITHDRAW {
+            permit::withdraw(block);
+            return Prepared::Done;
+        } else if job.flags == Job::QUEUED {
+            *job = queue::take(block);
+        }
+    } else if !window.is_open() && behind {
         *window = Window::open(job.seq);
     }
     if window.is_open() {
@@ -183,7 +201,7 @@ fn prepare(block: &BlockState, job: &mut Job, window: &mut Window) -> Prepared {
 #[inline(always)]
 fn take_params(block: &BlockState, request: RequestHead) -> (*const u8, usize) {
     let (info, bytes) = (block.info(), request.0.bytes());
-    let input = block.input_for(bytes);
+    let input = block.input_for(request);
     if !request.has(RequestHead::PARAMS) {
         return (input, bytes);
     }
@@ -197,7 +215,8 @@ fn take_params(block: &BlockState, request: RequestHead) -> (*const u8, usize) {
 /// Tells whether the request must not run, and if so leaves the reason as its outcome.
 #[inline(always)]
 fn refuse(block: &BlockState, job: Job) -> bool {
-    let reason = if workers::first() {
+    // E15: a follower may have started it.
+    let reason = if workers::first() && !(block.in_grid() && block.grid.has_permit()) {
         refusal(block, job.seq, job.request.slot())
     } else {
         None

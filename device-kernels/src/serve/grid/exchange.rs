@@ -1,125 +1,28 @@
-//! How the blocks of a grid pass data to each other through device memory.
+//! An exchange: each block of a grid posts its part, and reads the others'.
 //!
-//! They talk in cells of 8 bytes and a 64-bit tag, so one read brings both data and signal, and a
-//! tag never comes round again. All blocks count tags in step. An exchange that goes well runs
-//! straight through inlined code; failures, long waits and large parts are left to [`collect`].
+//! One that goes well runs straight through inlined code; failures, long waits and large parts are
+//! left to [`collect`].
 
 use core::hint::cold_path;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::abi::{EXCHANGE_BYTES, FENCE, TO_LEADER};
-use crate::platform::{self, now_ns, opaque, pipeline, spread, workers};
+use crate::abi::{FENCE, TO_LEADER};
+use crate::platform::{self, now_ns, pipeline, spread, workers};
+use crate::serve::grid::cells::{Cells, FAILED};
 use crate::serve::grid::members::closed;
 use crate::serve::lease::baton::Baton;
 use crate::serve::lease::block::BlockState;
 use crate::serve::lease::orders::refresh;
-use crate::wire::{Cell, Common, Words, acquire, release};
+use crate::wire::{Cell, Words, acquire, release};
 
 const THREADS: u32 = workers::THREADS as u32;
-/// The cells of one area.
-pub const AREA: u32 = EXCHANGE_BYTES as u32 / 8;
 /// Reads of a cell before an exchange takes the slow path.
 const QUICK_TRIES: u32 = if cfg!(loom) { 1 } else { 32 };
-/// On a cell's tag: the cell holds the outcome of a block that failed.
-const FAILED: u64 = 1 << 63;
 /// The deadline of a wait that ends only with the grid.
 pub const NEVER: u64 = u64::MAX;
 
 /// How a worker leaves a request whose grid has broken up.
 pub type Abort = fn(&BlockState) -> !;
-
-/// A run of cells, and the tag that they are to carry.
-#[derive(Clone, Copy)]
-pub struct Cells {
-    first: *const Cell,
-    pub tag: u64,
-}
-
-impl Cells {
-    /// A barrier must part this from the last [`Cells::used`], and another from the next.
-    #[inline(always)]
-    fn next(block: &BlockState, area: impl Fn(u64) -> u32) -> Self {
-        let common = block.info().launch.common as *const Common;
-        let tag = block.grid.tag.get() + 1;
-        let first = common.wrapping_add(1).cast();
-        Self { first, tag }.skip(area(tag) * AREA)
-    }
-
-    /// Consecutive exchanges alternate between two areas. A block can only be two exchanges ahead
-    /// of another once that one has read the first.
-    #[inline(always)]
-    pub fn for_exchange(block: &BlockState) -> Self {
-        Self::next(block, |tag| tag as u32 % 2)
-    }
-
-    /// The end of a request has an area of its own, since it may follow an exchange that only the
-    /// leader waited for.
-    #[inline(always)]
-    pub fn for_join(block: &BlockState) -> Self {
-        Self::next(block, |_| 2)
-    }
-
-    #[inline(always)]
-    pub fn for_request(block: &BlockState) -> Self {
-        Self::next(block, |_| 3)
-    }
-
-    #[inline(always)]
-    pub fn skip(self, count: u32) -> Self {
-        let first = self.first.wrapping_add(count as usize);
-        Self { first, ..self }
-    }
-
-    #[inline(always)]
-    pub fn used(self, block: &BlockState) {
-        if workers::first() {
-            block.grid.tag.set(self.tag);
-        }
-    }
-
-    #[inline(always)]
-    fn read(self, index: u32) -> Words {
-        // SAFETY: callers stay within `Sizes::common_bytes`.
-        unsafe { &*self.first.add(index as usize) }.load_between_blocks()
-    }
-
-    /// The same cells, for a block that sends its failure in place of data.
-    #[inline(always)]
-    pub fn failed(self) -> Self {
-        let tag = self.tag | FAILED;
-        Self { tag, ..self }
-    }
-
-    #[inline(always)]
-    pub fn post(self, index: u32, [low, high]: [u32; 2]) {
-        let words = Words([low, high, self.tag as u32, (self.tag >> 32) as u32]);
-        // SAFETY: see `read`.
-        unsafe { &*self.first.add(index as usize) }.store_between_blocks(words);
-    }
-
-    /// Reads the cell at each of `indices` together, up to `tries` times, until all carry the tag.
-    #[inline(always)]
-    pub fn poll<const N: usize>(self, indices: [u32; N], mut tries: u32) -> Option<[Words; N]> {
-        loop {
-            let (mut cells, mut stale) = ([Words::default(); N], 0);
-            for (cell, &index) in cells.iter_mut().zip(&indices) {
-                *cell = self.read(index);
-            }
-            for cell in &cells {
-                stale |= tag_of(cell) ^ self.tag;
-            }
-            tries = opaque(tries - 1);
-            if (stale == 0) | (tries == 0) {
-                return (stale == 0).then_some(cells);
-            }
-        }
-    }
-}
-
-#[inline(always)]
-fn tag_of(&Words([_, _, low, high]): &Words) -> u64 {
-    u64::from(low) | u64::from(high) << 32
-}
 
 /// Between two looks at another block. On the CPU that block may need this core.
 #[inline(always)]
@@ -146,7 +49,7 @@ impl Parts {
     };
 
     #[inline(always)]
-    fn cells(self) -> u32 {
+    pub fn cells(self) -> u32 {
         self.words.div_ceil(2).max(1)
     }
 
@@ -200,12 +103,18 @@ impl Parts {
 unsafe fn send_many(
     first: *const Cell,
     tag: u64,
+    readers: u32,
     part: *mut u32,
     words: u32,
     flags: u32,
     failure: u64,
 ) {
-    let (cells, part) = (Cells { first, tag }, Parts { first: part, words });
+    let (readers, part) = ([0, readers], Parts { first: part, words });
+    let cells = Cells {
+        first,
+        tag,
+        readers,
+    };
     // SAFETY: the caller passes this block's part, and its cells.
     spread(part.cells() as usize, |index| unsafe {
         part.send(cells, index as u32, flags, failure)
@@ -216,7 +125,7 @@ unsafe fn send_many(
 /// up when the grid is over; and if there is a `deadline`, then or when the lease must leave.
 ///
 /// # Safety
-/// As for [`Parts::keep`], for each of the cells.
+/// As for [`Parts::keep`], for each of the cells. If they have readers, rank 0 is the first.
 #[inline(always)]
 pub unsafe fn collect(
     block: &BlockState,
@@ -225,24 +134,39 @@ pub unsafe fn collect(
     parts: Parts,
     deadline: u64,
 ) -> Option<u64> {
-    let (Cells { first, tag }, to) = (cells, parts.first);
+    let (
+        Cells {
+            first,
+            tag,
+            readers,
+        },
+        Parts { first: to, words },
+    ) = (cells, parts);
     // SAFETY: the caller's promise.
-    let worst = unsafe { collect_or_max(block, first, tag, count, to, parts.words, deadline) };
+    let worst =
+        unsafe { collect_or_max(block, first, tag, readers[1], count, to, words, deadline) };
     (worst != u64::MAX).then_some(worst)
 }
 
 /// Takes and returns only scalars, which keeps its callers off the stack.
 #[inline(never)]
+#[allow(clippy::too_many_arguments, reason = "see above")]
 unsafe fn collect_or_max(
     block: &BlockState,
     first: *const Cell,
     tag: u64,
+    readers: u32,
     count: u32,
     to: *mut u32,
     words: u32,
     deadline: u64,
 ) -> u64 {
-    let (cells, parts) = (Cells { first, tag }, Parts { first: to, words });
+    let (readers, parts) = ([0, readers], Parts { first: to, words });
+    let cells = Cells {
+        first,
+        tag,
+        readers,
+    };
     collect_with(
         block.on_chip(),
         cells,
@@ -263,14 +187,17 @@ pub fn collect_with(
     deadline: u64,
     keep: impl Fn(u32, &Words),
 ) -> u64 {
-    let (tag, mut last_look) = (cells.tag, false);
+    let mut last_look = false;
     loop {
         let mut missing = false;
         pipeline::<4, Words>(
             count as usize,
-            |index| cells.read(index as u32),
+            |index| match last_look {
+                true => cells.read_any_copy(index as u32),
+                false => cells.read(index as u32),
+            },
             #[inline(always)]
-            |index, cell| match tag_of(&cell) ^ tag {
+            |index, cell| match cells.difference(&cell) {
                 0 => keep(index as u32, &cell),
                 FAILED => {
                     let failure = u64::from(cell.0[0]) | u64::from(cell.0[1]) << 32;
@@ -292,7 +219,7 @@ pub fn collect_with(
         let late = || deadline != NEVER && (given_up() || now_ns() > deadline);
         last_look = workers::any(workers::first() && (closed(block) || late()));
         if last_look {
-            // The leader may have seen every cell and left, before this block saw them.
+            // Another block may have seen every cell and gone on, before this block saw them.
             acquire();
         }
     }
@@ -316,7 +243,7 @@ fn last_first() -> u32 {
 /// # Safety
 /// As for [`collect`].
 #[inline(always)]
-unsafe fn collect_quickly<const DEPTH: usize>(cells: Cells, count: u32, parts: Parts) -> bool {
+pub unsafe fn collect_quickly<const DEPTH: usize>(cells: Cells, count: u32, parts: Parts) -> bool {
     let (thread, mut missing) = (last_first(), count > DEPTH as u32 * THREADS);
     if thread < count {
         // Past the end a thread repeats its first cell, which is cheaper than a branch.
@@ -355,7 +282,12 @@ pub unsafe fn exchange(
     let listens = flags & TO_LEADER == 0 || rank == 0;
     let all = each * block.info().launch.grid_blocks;
     let count = if listens { all } else { 0 };
-    let (ours, thread, mut worst) = (cells.skip(rank * each), last_first(), failure);
+    let ours = if flags & TO_LEADER == 0 {
+        cells
+    } else {
+        cells.for_leader()
+    };
+    let (ours, thread, mut worst) = (ours.skip(rank * each), last_first(), failure);
     let first = parts.first.wrapping_add((rank * parts.words) as usize);
     let own = Parts { first, ..parts };
     if block.sync_finds_panic(false) {
@@ -366,7 +298,15 @@ pub unsafe fn exchange(
     unsafe {
         // The size of a part is usually a constant, which leaves one arm of each choice.
         if each > THREADS {
-            send_many(ours.first, ours.tag, own.first, own.words, flags, failure);
+            send_many(
+                ours.first,
+                ours.tag,
+                ours.readers[1],
+                own.first,
+                own.words,
+                flags,
+                failure,
+            );
         } else if thread < each {
             own.send(ours, thread, flags, failure);
         }

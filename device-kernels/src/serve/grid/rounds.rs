@@ -1,7 +1,8 @@
 //! An exchange of parts of any size and alignment, in as many rounds as they need.
 
 use crate::platform::spread;
-use crate::serve::grid::exchange::{AREA, Abort, Cells, NEVER, collect_with};
+use crate::serve::grid::cells::{AREA, Cells};
+use crate::serve::grid::exchange::{Abort, NEVER, collect_with};
 use crate::serve::lease::block::BlockState;
 
 /// The `exchange_any` service. After a panic in any block it calls `abort`.
@@ -28,7 +29,7 @@ pub unsafe fn exchange(
             let start = part + done + 8 * cell as usize;
             start..(start + 8).min(part + each).min(len)
         };
-        let cells = Cells::for_exchange(block);
+        let cells = Cells::for_exchange(block, count * blocks);
         if block.sync_finds_panic(false) {
             abort(block);
         }

@@ -1,11 +1,13 @@
 //! A block's working memory: shared memory on the GPU, and a heap box on the CPU.
 
 use core::hint::select_unpredictable;
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use core::mem::ManuallyDrop;
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crate::abi::{PARTIAL_BYTES, SMALL_BYTES};
 use crate::platform::{self, workers};
 use crate::serve::lease::claim::Claim;
+use crate::serve::lease::grid_state::{GridRoom, GridState};
 use crate::serve::lease::job::Job;
 use crate::serve::lease::var::Var;
 use crate::wire::{
@@ -83,6 +85,8 @@ pub struct Departure {
     pub panic_site: Var<PanicSite>,
     /// The workers will serve nothing more in this lease.
     pub quitting: AtomicU32,
+    /// The lease is to end as soon as it can.
+    pub closing: AtomicU32,
     /// The polling warps are to exit.
     pub leaving: AtomicU32,
     /// The block has no part in this lease after all.
@@ -93,17 +97,6 @@ pub struct Departure {
     /// The launcher's latest order, and since when that has been a reason to leave soon.
     pub order: Var<LeaseOrder>,
     pub pressed_since: Var<u64>,
-}
-
-/// This block's place in the grid's protocol.
-pub struct GridState {
-    /// The last tag that the grid used, and what that was when the running request began.
-    pub tag: Var<u64>,
-    pub asked: Var<u64>,
-    /// The cells of the next request that followers poll.
-    pub width: Var<u32>,
-    /// The largest failure that the running exchange has brought, and zero between exchanges.
-    pub failure: AtomicU64,
 }
 
 /// The window of a backlog, which the workers read at once.
@@ -117,6 +110,13 @@ pub struct Backlog {
     pub tags: [Var<Words>; WINDOW],
     pub results: [Var<Head>; WINDOW],
     inputs: Var<[Words; WINDOW * ENTRY_CELLS]>,
+}
+
+/// A block uses only one of these, by the kind of its lane.
+#[repr(C)]
+union Room {
+    backlog: ManuallyDrop<Backlog>,
+    grid: ManuallyDrop<GridRoom>,
 }
 
 /// Any bytes are valid, and the start of a lease sets every field that is read before written.
@@ -139,7 +139,7 @@ pub struct BlockState {
     pub cleared: [Var<[u32; 2]>; WINDOW],
     scouts: [ScoutStaging; COPIES],
     pub input: Var<[Words; SMALL_BYTES / 16 + 1]>,
-    pub backlog: Backlog,
+    room: Room,
     pub output: Var<[Words; STAGE_CELLS]>,
     /// The program, which the GPU's kernel has spliced in.
     #[cfg(not(target_arch = "nvptx64"))]
@@ -226,16 +226,58 @@ impl BlockState {
         platform::has_grid() && self.info().in_grid != 0
     }
 
+    /// Whether this block's lane is the grid's, which has a queue and no backlog.
+    #[inline(always)]
+    pub fn has_queue(&self) -> bool {
+        (workers::THREADS == 1 || platform::has_grid()) && self.info().in_grid != 0
+    }
+
+    /// Whether this block's grid is one cluster.
+    #[inline(always)]
+    pub fn clustered(&self) -> bool {
+        platform::has_cluster() && self.info().launch.clustered != 0
+    }
+
+    /// Whether the control warp is waiting to end the lease.
+    #[inline(always)]
+    pub fn is_closing(&self) -> bool {
+        self.claim.wanted() | (self.ending.closing.load(Relaxed) != 0)
+    }
+
+    #[inline(always)]
+    pub fn backlog(&self) -> &Backlog {
+        // SAFETY: any bytes are valid as either.
+        unsafe { &self.room.backlog }
+    }
+
+    #[inline(always)]
+    pub fn grid_room(&self) -> &GridRoom {
+        // SAFETY: as above.
+        unsafe { &self.room.grid }
+    }
+
     #[inline(always)]
     pub fn scout(&self, scout: usize) -> &ScoutStaging {
         &self.scouts[scout.min(COPIES - 1)]
     }
 
-    /// Where a request of `len` bytes is staged.
+    /// Whether this block uses `request` where the host has put it. A copy of a long pushed one would
+    /// only be in device memory again, so that needs no [`RequestHead::ZERO_COPY`].
     #[inline(always)]
-    pub fn input_for(&self, len: usize) -> *mut u8 {
-        let large = self.info().large_input;
-        select_unpredictable(len <= SMALL_BYTES, self.input.ptr().cast(), large)
+    pub fn reads_in_place(&self, request: RequestHead) -> bool {
+        let info = self.info();
+        let wanted = request.has(RequestHead::ZERO_COPY) | (info.launch.pushed != 0);
+        (request.0.bytes() > SMALL_BYTES) & wanted & (info.rank == 0)
+    }
+
+    /// Where `request` is staged.
+    #[inline(always)]
+    pub fn input_for(&self, request: RequestHead) -> *mut u8 {
+        if self.reads_in_place(request) {
+            return self.info().requests.body(request.slot()).cast_mut().cast();
+        }
+        let (small, large) = (self.input.ptr().cast(), self.info().large_input);
+        select_unpredictable(request.0.bytes() <= SMALL_BYTES, small, large)
     }
 
     /// Where a reply of `len` bytes is staged.
@@ -248,7 +290,7 @@ impl BlockState {
     /// Where the request of a window entry is staged.
     #[inline(always)]
     pub fn entry_input(&self, entry: usize) -> *mut u8 {
-        let first = self.backlog.inputs.ptr().cast::<u8>();
+        let first = self.backlog().inputs.ptr().cast::<u8>();
         first.wrapping_add(entry * ENTRY_CELLS * 16)
     }
 
@@ -262,14 +304,14 @@ impl BlockState {
     /// The header of a window entry that is known to be whole.
     #[inline(always)]
     pub fn entry_request(&self, entry: usize) -> RequestHead {
-        RequestHead(Head::unpack(self.backlog.tags[entry % WINDOW].get().0))
+        RequestHead(Head::unpack(self.backlog().tags[entry % WINDOW].get().0))
     }
 
     /// The calling thread's place in the running batch, and its window entry.
     #[inline(always)]
     pub fn place_in_batch(&self, job: Job) -> Option<(usize, usize)> {
         let offset = if workers::THREADS == 1 {
-            self.backlog.entry.get() as usize
+            self.backlog().entry.get() as usize
         } else {
             workers::thread()
         };

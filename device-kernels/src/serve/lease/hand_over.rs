@@ -5,10 +5,12 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crate::platform::{now_ns, relax, workers};
 use crate::serve::lease::baton::{Baton, Wait};
 use crate::serve::lease::block::{BlockState, LeaseInfo};
+use crate::serve::lease::grid_state::GridState;
+use crate::serve::lease::job::Job;
 use crate::serve::lease::orders::ControlWords;
 use crate::wire::{
-    Cell, ControlPage, HEAD_CELLS, Launch, LeaseOrder, LeaseStatus, Order, Ring, SEQ_MASK, Sizes,
-    atomic, release,
+    Cell, ControlPage, HEAD_CELLS, Launch, LeaseOrder, LeaseStatus, MAX_BATCH, Order, Ring,
+    SEQ_MASK, Sizes, atomic, release,
 };
 
 /// A gap between two leases counts as a stall from this length on.
@@ -44,10 +46,16 @@ pub unsafe fn set_up(block: &BlockState, launch: &Launch, index: u32) {
     block.orders.stopping.store(0, Relaxed);
     block.orders.retiring.store(0, Relaxed);
     block.ending.quitting.store(0, Relaxed);
+    block.ending.closing.store(0, Relaxed);
     block.ending.leaving.store(0, Relaxed);
     block.ending.panicked.store(0, Relaxed);
     block.ending.order.set(LeaseOrder::new(Order::Leave, 0));
     block.polling.last_cells.set(HEAD_CELLS as u32);
+    if block.has_queue() {
+        block.job.set(Job::order(0, 0));
+        block.grid.permit.store(GridState::NO_PERMIT, Relaxed);
+        (0..MAX_BATCH as u32).for_each(|seq| block.grid_room().queue.forget(seq));
+    }
     // Shared memory may hold what another runtime left there.
     for mark in &block.cleared {
         mark.set([u32::MAX; 2]);

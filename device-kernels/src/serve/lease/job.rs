@@ -29,6 +29,14 @@ impl Job {
     pub const BEHIND: u32 = 64;
     /// A follower has staged the request in device memory, being too long for the block state.
     pub const LONG: u32 = 128;
+    /// The scout has passed the request on to the grid's followers.
+    pub const RELAYED: u32 = 256;
+    /// The grid's next request is in its queue.
+    pub const QUEUED: u32 = 512;
+    /// The request stands for a batch from that queue.
+    pub const MERGED: u32 = 1024;
+    /// The followers' permit is to be withdrawn.
+    pub const WITHDRAW: u32 = 2048;
 
     #[inline(always)]
     pub fn new(request: RequestHead, seq: u32, flags: u32) -> Self {

@@ -3,6 +3,7 @@
 pub mod baton;
 pub mod block;
 pub mod claim;
+pub mod grid_state;
 pub mod hand_over;
 pub mod job;
 pub mod orders;

@@ -1,4 +1,7 @@
 //! Finding the next request.
 
 pub mod control;
+pub mod follower;
+mod prefetch;
 pub mod scout;
+mod snapshot;

@@ -11,17 +11,12 @@ use crate::platform::warp::{self, Each};
 use crate::platform::{self, workers};
 use crate::serve::execute::program::run_inlined;
 use crate::serve::execute::reply::ReplyWriter;
-use crate::serve::execute::staging::{follow_width, stage};
+use crate::serve::execute::staging::follow_width;
+use crate::serve::grid::requests;
 use crate::serve::lease::block::{BlockState, ScoutStaging};
 use crate::serve::lease::job::Job;
-use crate::wire::{
-    CELL_BYTES, Cell, Column, HEAD_CELLS, Head, NARROW_CELLS, RequestHead, SEQ_MASK, Words,
-    acquire, head_tag, tail_tag,
-};
-
-/// How far past the cursor a request may be when the read that finds it starts. With the host's
-/// wiping of the copies, this keeps a tag's 15 bits from ever naming two requests (E2).
-const REACH: u32 = 64;
+use crate::serve::poll::snapshot::{Found, REACH, Snapshot};
+use crate::wire::{CELL_BYTES, Cell, Column, Head, NARROW_CELLS, RequestHead, SEQ_MASK, acquire};
 
 /// In place of an outcome: the scout did not get the lane.
 const NOT_RUN: u64 = u64::MAX;
@@ -38,118 +33,16 @@ pub enum PollResult {
     Left,
 }
 
-/// What a warp read: `ROWS` cells for each thread.
-pub struct Snapshot<const ROWS: usize> {
-    cells: Each<[Words; ROWS]>,
-    /// The payload bytes in those cells.
-    reach: u32,
-    /// The lane's cursor before the read.
-    cursor: u32,
-}
-
-/// A request that a warp has seen and that may be yet to run.
-#[derive(Clone, Copy)]
-pub struct Found {
-    pub seq: u32,
-    pub request: RequestHead,
-    /// Whether the warp has all of it, rather than just its head.
-    pub whole: bool,
-}
-
 impl<const ROWS: usize> Snapshot<ROWS> {
-    /// Reads the first `width` of `cells`.
-    #[inline(always)]
-    pub fn read(cells: &[Cell], width: u32, cursor: u32) -> Self {
-        let cells = Each::new(|thread| {
-            let mut rows = [Words::default(); ROWS];
-            for (row, value) in rows.iter_mut().enumerate() {
-                let index = row * 32 + thread;
-                if let Some(cell) = cells.get(index).filter(|_| (index as u32) < width) {
-                    *value = cell.load();
-                }
-            }
-            rows
-        });
-        Self {
-            cells,
-            reach: width * CELL_BYTES as u32,
-            cursor,
-        }
-    }
-
-    /// The tag words of the head.
-    #[inline(always)]
-    fn tags(&self) -> [u32; HEAD_CELLS] {
-        let tag = |cell| self.cells.word(cell, |rows| rows[0].tag());
-        [tag(0), tag(1), tag(2), tag(3)]
-    }
-
-    /// Whether every cell that was read belongs to request `seq` (E1). What they should hold is
-    /// worked out while the read is on its way, so this is quicker than [`Snapshot::request`].
-    #[inline(always)]
-    fn all_of(&self, seq: u32) -> bool {
-        self.cells.all(|thread, rows| {
-            let differences = rows.iter().enumerate().map(|(row, cell)| {
-                let index = (row * 32 + thread) as u32;
-                let (tag, mask) = if index < HEAD_CELLS as u32 {
-                    (head_tag(seq), 0xffff)
-                } else {
-                    (tail_tag(seq), u32::MAX)
-                };
-                let was_read = index * (CELL_BYTES as u32) < self.reach;
-                (cell.tag() ^ tag) & platform::opaque(if was_read { mask } else { 0 })
-            });
-            differences.fold(0, |all, difference| all | difference) == 0
-        })
-    }
-
-    /// The request in the cells, unless they are stale or half written.
-    #[inline(always)]
-    pub fn request(&self) -> Option<Found> {
-        let tags = self.tags();
-        let (lead, head) = (Head::lead(tags[0], self.cursor), Head::unpack(tags));
-        let seq = (self.cursor + lead) & SEQ_MASK;
-        let whole = head.within(self.reach);
-        let seen = if whole { head.bytes() as u32 } else { 0 };
-        // E1: one cell cannot vouch for another, even on the same line.
-        let sound = self.cells.all(|thread, rows| {
-            rows.iter()
-                .enumerate()
-                .fold(lead < REACH, |sound, (row, cell)| {
-                    let index = (row * 32 + thread) as u32;
-                    let in_head = index < HEAD_CELLS as u32;
-                    let head_ok = (cell.tag() ^ head_tag(seq)) & 0xffff == 0;
-                    let tail_ok =
-                        (index * CELL_BYTES as u32 >= seen) | (cell.tag() == tail_tag(seq));
-                    sound & ((in_head & head_ok) | (!in_head & tail_ok))
-                })
-        });
-        sound.then_some(Found {
-            seq,
-            request: RequestHead(head),
-            whole,
-        })
-    }
-
-    #[inline(always)]
-    fn stage_at(&self, message: *mut u8) {
-        self.cells.visit(|thread, rows| {
-            for (row, cell) in rows.iter().enumerate() {
-                // SAFETY: callers pass an area of their own that is wider than what was read.
-                unsafe { stage(message, row * 32 + thread, *cell) };
-            }
-        });
-    }
-
     /// Takes the lane and hands the request to the workers, unless another warp was first. With
-    /// `patient` it waits for the requests before it.
+    /// `patient` it waits for the requests before it, except on a grid's lane, which queues it.
     #[inline(always)]
     pub fn post(&self, block: &BlockState, found: Found, flags: u32, patient: bool) -> PollResult {
         let (seq, request, whole) = (found.seq, found.request, found.whole);
         let mut suspect = block.maybe_cancelled(seq);
         if !block.claim.take(seq) {
             cold_path();
-            if !(patient && block.claim.take_in_turn(seq, REACH)) {
+            if !(patient && !block.has_queue() && block.claim.take_in_turn(seq, REACH)) {
                 return PollResult::Nothing;
             }
             let cursor = warp::uniform(block.claim.cursor());
@@ -161,8 +54,12 @@ impl<const ROWS: usize> Snapshot<ROWS> {
             suspect = block.maybe_cancelled(seq);
         }
         self.stage_at(block.input.ptr().cast());
-        let flags =
+        let mut flags =
             flags | (u32::from(!whole) * Job::PARTIAL) | (u32::from(suspect) * Job::SUSPECT);
+        if block.in_grid() && warp::uniform(flags) == 0 && requests::is_plain(request) {
+            flags = Job::RELAYED;
+            requests::relay(block, Job::new(request, seq, flags));
+        }
         // Every thread writes the same value, which is quicker than choosing one.
         block.job.set(Job::new(request, seq, flags));
         if request.has(RequestHead::FENCED | RequestHead::READS) {

@@ -1,15 +1,14 @@
 //! Compiling a program, loading it, and running its kernels of start-up.
 
-use std::any::Any;
 use std::ffi::{CStr, c_void};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Instant;
 use std::{mem, slice, thread};
 
-use warpmail_device::abi::BLOCK_THREADS;
 use warpmail_device::wire::{Launch, PushCheck};
 
+use super::entry::Entry;
 use crate::backend::fit::{
     TOLERATED_LOCAL_BYTES, check_shared_memory, check_spills, reserve_stack,
 };
@@ -35,15 +34,6 @@ pub struct Compiled {
     guarded: bool,
     /// The dynamic shared memory that comes before the program's.
     serve_shared_bytes: usize,
-}
-
-/// What launches a program's leases.
-pub struct Entry {
-    serve: Kernel,
-    shared_bytes: u32,
-    _module: Arc<LoadedModule>,
-    /// Kept, since freeing it would pause the runtime once more.
-    _loader: Option<Box<dyn Any + Send + Sync>>,
 }
 
 /// A program on its way onto the GPU.
@@ -80,21 +70,22 @@ pub fn clear(settings: &Settings, limit: Option<Instant>) -> Result<impl Sized +
     })
 }
 
+/// What a runtime's programs are joined for, which needs no context.
+pub fn target(settings: &Settings, info: &DeviceInfo) -> Target {
+    let (major, minor) = info.compute_capability();
+    Target {
+        sm: major * 10 + minor,
+        cuda: info.driver_version(),
+        grid: settings.grid_blocks > 0,
+        cluster: settings.cluster,
+    }
+}
+
 fn argument<T>(value: &mut T) -> *mut c_void {
     (&raw mut *value).cast()
 }
 
 impl Compiled {
-    /// The step before [`Compiled::new`], which needs no context.
-    pub fn join(settings: &Settings, program: &Program, info: &DeviceInfo) -> Result<Joined> {
-        let (major, minor) = info.compute_capability();
-        program.module(Target {
-            sm: major * 10 + minor,
-            cuda: info.driver_version(),
-            grid: settings.grid_blocks > 0,
-        })
-    }
-
     /// This can take seconds, and holds up no other thread. `context` is current.
     pub fn new(context: &Context, program: &Program, joined: Joined) -> Result<Self> {
         let (program, began) = (program.name, Instant::now());
@@ -113,20 +104,6 @@ impl Compiled {
     /// The GPU should be [`clear`] for this, and no longer when the module is dropped.
     pub fn load(&self, context: &Arc<Context>) -> Result<Arc<LoadedModule>> {
         LoadedModule::load(context, &self.cubin).map(Arc::new)
-    }
-}
-
-impl Entry {
-    /// # Safety
-    /// `launch` describes memory that suits this program, and lives until the lease has ended.
-    pub unsafe fn launch(&self, stream: &Stream, launch: &Launch, blocks: u32) -> Result<()> {
-        let shape = Shape {
-            blocks,
-            threads: (BLOCK_THREADS as u32, 2),
-            shared_bytes: self.shared_bytes,
-        };
-        // SAFETY: the caller's promise, and that is the kernel's parameter.
-        unsafe { stream.launch(self.serve, shape, &mut [argument(&mut { *launch })]) }
     }
 }
 
@@ -214,12 +191,8 @@ impl Loader {
                 memory
             }
         };
-        let entry = Entry {
-            serve: self.serve,
-            shared_bytes: (serve_bytes + own_bytes) as u32,
-            _module: self.module().clone(),
-            _loader: None,
-        };
+        let shared_bytes = (serve_bytes + own_bytes) as u32;
+        let entry = Entry::new(settings, self.module(), self.serve, shared_bytes);
         Ok(Code {
             manifest: Arc::new(manifest),
             stack_bytes: self.stack_bytes,
@@ -236,7 +209,7 @@ impl Loader {
             (self.parts.take(), code.entry.downcast_mut::<Entry>())
         {
             parts.memory.clear();
-            entry._loader = Some(Box::new(parts));
+            entry.loader = Some(Box::new(parts));
         }
     }
 
@@ -297,6 +270,7 @@ impl Loader {
             blocks,
             threads: (1, 1),
             shared_bytes: self.serve_shared_bytes as u32,
+            cluster: false,
         };
         let kernel = self.module().function(name)?;
         // SAFETY: the caller's promise; `busy` keeps the memory if the kernel is not seen to end.

@@ -1,5 +1,6 @@
 //! The CUDA backend.
 
+mod entry;
 mod load;
 mod rings;
 mod start;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::load::{Compiled, Loader, clear};
+use super::entry::Entry;
+use super::load::{Compiled, Loader, clear, target};
 use super::rings::GpuSource;
 use super::streams::Streams;
 use crate::backend::fit::{check_residency, check_sms};
@@ -27,7 +28,8 @@ pub fn start(
     check_residency(settings, &info)?;
     check_sms(settings, &info)?;
     let mut sms = SmShare::new(settings, &info)?;
-    let joined = Compiled::join(settings, program, &info)?;
+    settings.cluster &= target(settings, &info).is_hopper();
+    let joined = program.module(target(settings, &info))?;
 
     let context = Context::retain(info)?;
     let _entered = context.enter()?;
@@ -48,6 +50,7 @@ pub fn start(
     drop(cleared);
 
     let mut code = loader.prepare(settings, program, &compiled, None)?;
+    settings.cluster &= code.entry::<Entry>().has_room_for_cluster(settings.lanes);
     let mut source = GpuSource {
         context: &context,
         ordinal: settings.device,
@@ -75,7 +78,7 @@ pub fn load_next(
     limit: Option<Instant>,
 ) -> Result<Code> {
     let context = &gpu.context;
-    let joined = Compiled::join(settings, program, &context.info)?;
+    let joined = program.module(target(settings, &context.info))?;
     let _entered = context.enter()?;
     let compiled = Compiled::new(context, program, joined)?;
     // As in `start`.

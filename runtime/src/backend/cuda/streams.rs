@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use warpmail_device::wire::Launch;
 
-use super::load::Entry;
+use super::entry::Entry;
 use crate::backend::plan::dispatched_word;
 use crate::backend::{Code, Engine, Running, SmShare};
 use crate::driver::{Context, CudaEvent, Part, Stream};

@@ -1,9 +1,9 @@
-//! A grid's start and its exchanges and its end (E12), with a thread for each block.
+//! A grid's start and its exchanges and its end (E12, E15), with a thread for each block.
 
 use warpmail_device::abi::status;
 use warpmail_device::wire::{Launch, Order, RequestHead};
 
-use super::rig::{GATHER, LEASE, Rig, RigShape, TRIP, join, model};
+use super::rig::{GATHER, LEASE, Rig, RigShape, TRIP, VISIT, join, model, until};
 use crate::lane::RequestKind;
 
 const GRID: RigShape = RigShape {
@@ -91,5 +91,27 @@ fn a_late_follower_against_the_next_lease() {
             rig.collect(id),
             Some((status::OK, 47_u32.to_le_bytes().to_vec()))
         );
+    });
+}
+
+/// A pushed request runs in both blocks and is answered, or runs in neither.
+#[test]
+fn a_follower_s_own_start_against_the_leader_s_retirement() {
+    model(1, || {
+        let rig = Rig::new(RigShape {
+            pushed: true,
+            copies: 1,
+            ..GRID
+        });
+        let id = rig.send(kind(VISIT), &[]).unwrap();
+        let leader = rig.spawn(Rig::serve);
+        let follower = rig.spawn(|rig| {
+            until(|| rig.lane.lease_status().resident.then_some(()));
+            rig.retire();
+            rig.serve_block(1, rig.launch)
+        });
+        let runs = [leader, follower].map(|block| block.join().unwrap());
+        let succeeded = rig.collect(id).is_some_and(|(code, _)| code == status::OK);
+        assert_eq!(runs, [u32::from(succeeded); 2]);
     });
 }

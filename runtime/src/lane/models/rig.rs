@@ -90,6 +90,16 @@ fn trip(cx: &mut Grid<Modelled>, input: &[u64; 2], _: Shared<()>) -> Result<(), 
     })
 }
 
+fn visit(
+    cx: &mut Grid<Modelled>,
+    _: &(),
+    _: Shared<()>,
+    mut runs: Shared<u32>,
+) -> Result<(), Failure> {
+    cx.once(&mut runs, |runs| *runs += 1);
+    Ok(())
+}
+
 warpmail_device::program! {
     struct Modelled {
         state: u32,
@@ -101,6 +111,7 @@ warpmail_device::program! {
     thread Count(u64) -> u32 = count;
     grid Gather([u64; 2]) -> u32 = gather;
     grid Trip([u64; 2]) -> () = trip;
+    grid Visit(()) -> () = visit, stateful;
 }
 
 pub const ECHO: RequestKind = RequestKind { op: 0, flags: 0 };
@@ -112,6 +123,7 @@ pub const HOLD: RequestKind = RequestKind { op: 2, flags: 0 };
 pub const COUNT: RequestKind = RequestKind { op: 3, flags: 0 };
 pub const GATHER: u16 = 4;
 pub const TRIP: u16 = 5;
+pub const VISIT: u16 = 6;
 
 /// Runs `body` under every schedule with that many `preemptions`, and every stale read.
 pub fn model(preemptions: usize, body: impl Fn() + Send + Sync + Copy + 'static) {
@@ -227,6 +239,7 @@ impl Rig {
             lanes: 1,
             grid_blocks: shape.grid_blocks,
             copies: shape.copies as u32,
+            pushed: shape.pushed.into(),
             lease: LEASE,
             // SAFETY: a launch is all integers.
             ..unsafe { std::mem::zeroed() }
@@ -268,7 +281,7 @@ impl Rig {
         spawn(move || body(&rig))
     }
 
-    /// One lease of the serve loop, whose scouts read [`LONG`] bytes. Returns how often `Echo` ran.
+    /// One lease of the serve loop, whose scouts read [`LONG`] bytes. Returns how often `Echo` or `Visit` ran.
     pub fn serve(&self) -> u32 {
         self.serve_from(0)
     }

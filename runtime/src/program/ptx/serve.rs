@@ -46,19 +46,29 @@ pub fn specialise(mut serve: Module<'_>, target: Target) -> Result<Module<'_>> {
     applied(bounded.into_iter().count(), "warpmail_serve")?;
 
     // The device crate's `platform` writes these in place of what depends on the target.
-    let grid = if target.grid { "1" } else { "0" };
-    applied(
-        serve.rename("%warpmail_has_grid", grid),
-        "%warpmail_has_grid",
-    )?;
-    // One-way fences spare an acquire the wait for earlier writes, and a release the loss of L1.
-    for (placeholder, one_way) in [
-        ("warpmail.acquire", "fence.acquire.sys"),
-        ("warpmail.release", "fence.release.sys"),
+    let cluster = target.cluster && target.is_hopper();
+    for (register, set) in [
+        ("%warpmail_has_grid", target.grid),
+        ("%warpmail_has_cluster", cluster),
     ] {
-        let opcode = match target.is_hopper() {
-            true => one_way,
-            false => "fence.acq_rel.sys",
+        applied(
+            serve.rename(register, if set { "1" } else { "0" }),
+            register,
+        )?;
+    }
+    for (placeholder, on_hopper, before) in [
+        // One-way fences spare an acquire the wait for earlier writes, and a release the loss of L1.
+        ("warpmail.acquire", "fence.acquire.sys", "fence.acq_rel.sys"),
+        ("warpmail.release", "fence.release.sys", "fence.acq_rel.sys"),
+        // Without clusters these never run, and need only take the same operands.
+        ("warpmail.map", "mapa.u64", "shl.b64"),
+        ("warpmail.arrive", "barrier.cluster.arrive", "membar.cta"),
+        ("warpmail.wait", "barrier.cluster.wait", "membar.cta"),
+    ] {
+        let opcode = if target.is_hopper() {
+            on_hopper
+        } else {
+            before
         };
         let found = serve.statements_mut().filter(|s| s.is_a(placeholder));
         let replaced = found.map(|statement| statement.set_opcode(opcode));

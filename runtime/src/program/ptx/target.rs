@@ -13,11 +13,13 @@ pub struct Target {
     pub cuda: (u32, u32),
     /// Whether the runtime has a grid.
     pub grid: bool,
+    /// Whether that may be launched as a cluster.
+    pub cluster: bool,
 }
 
 impl Target {
     /// Whether the module may use what sm_90 added.
-    pub(super) fn is_hopper(self) -> bool {
+    pub fn is_hopper(self) -> bool {
         self.sm >= 90 && self.cuda >= (12, 7)
     }
 

@@ -15,11 +15,13 @@ const TURING: Target = Target {
     sm: 75,
     cuda: (12, 4),
     grid: false,
+    cluster: false,
 };
 const HOPPER: Target = Target {
     sm: 90,
     cuda: (13, 0),
     grid: true,
+    cluster: true,
 };
 const LANE: &str = ".extern .func (.param .b32 out) warpmail_lane ();";
 

@@ -1,0 +1,74 @@
+//! A follower gets its next job: from the leader, or from the timed copy if requests are pushed.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::platform::{warp, workers};
+use crate::serve::execute::staging::follow_width;
+use crate::serve::execute::workers::await_leader;
+use crate::serve::grid::cells::Cells;
+use crate::serve::grid::exchange::give_way;
+use crate::serve::grid::permit::{self, NOT_YET, WITHDRAWN};
+use crate::serve::grid::{members, requests};
+use crate::serve::lease::block::BlockState;
+use crate::serve::lease::job::Job;
+use crate::serve::poll::snapshot::Snapshot;
+use crate::wire::{COPY_CELLS, NARROW_CELLS};
+
+/// In place of a permit: the leader has passed the request on, or is leaving.
+const OVERTAKEN: u32 = WITHDRAWN - 1;
+
+/// Leaves the job in the block state, to be run through the same code as the leader's, so that the
+/// kernel holds the handlers once. At the end of the lease it does not return.
+#[inline(always)]
+pub fn await_job(block: &BlockState) {
+    while !(permit::followers_poll(block) && start_alone(block) || await_leader(block)) {}
+}
+
+/// The workers' first warp polls the copy, and all learn whether it has staged a request.
+#[inline(always)]
+fn start_alone(block: &BlockState) -> bool {
+    let started = warp::uniform(workers::thread() as u32 / 32) == 0 && {
+        warp::first(|| follow_width(block, block.job.get().request));
+        match warp::uniform(block.polling.width.load(Relaxed)) {
+            width if width as usize <= NARROW_CELLS => watch::<1>(block, width),
+            width => watch::<{ COPY_CELLS.div_ceil(32) }>(block, width),
+        }
+    };
+    workers::any(started)
+}
+
+/// Reads `width` cells of the copy until they hold the permitted request, or the leader has spoken.
+#[inline(always)]
+fn watch<const ROWS: usize>(block: &BlockState, width: u32) -> bool {
+    let (permit, relayed) = (Cells::for_permit(block), Cells::for_request(block, 1));
+    let (copy, mut seq) = (block.info().requests.copy(0), NOT_YET);
+    loop {
+        let snapshot = Snapshot::<ROWS>::read(copy, width, seq);
+        let (head, closed, news) = (
+            relayed.read(0),
+            members::closed(block),
+            permit::read(permit),
+        );
+        if seq != NOT_YET
+            && let Some(request) = snapshot.next_whole()
+            && requests::is_plain(request)
+        {
+            snapshot.stage_at(block.input.ptr().cast());
+            warp::first(|| {
+                permit::answer(block, permit, true); // E15
+                block.job.set(Job::new(request, 0, 0));
+                requests::begin(block, relayed.tag);
+            });
+            return true;
+        }
+        let overtaken = (relayed.difference(&head) == 0) | closed;
+        seq = warp::uniform(if overtaken { OVERTAKEN } else { news });
+        match seq {
+            OVERTAKEN => return false,
+            WITHDRAWN => break,
+            _ => give_way(block),
+        }
+    }
+    warp::first(|| permit::answer(block, permit, false)); // E15
+    false
+}

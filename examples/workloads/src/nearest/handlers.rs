@@ -1,7 +1,6 @@
 //! An exact search in which each block keeps up to 256 vectors in its shard, one for each thread.
 
 use core::array::from_fn;
-use core::slice::from_raw_parts;
 
 #[cfg(target_arch = "nvptx64")]
 use warpmail::Float as _;
@@ -110,67 +109,95 @@ fn store<P: Handlers<Shard = [Entry; PER_BLOCK]>, const PER_BLOCK: usize>(
     })
 }
 
-/// The bits of the distance, which sort as it does.
+/// The bits of the distance from each query, which sort as it does. The entry is read once for all.
 #[inline(always)]
-fn distance(entry: &Entry, query: &Query) -> u32 {
-    let mut sums = [0.0; 4];
-    // Two loops, each short enough for the compiler to unroll.
+fn distances<const COUNT: usize>(entry: &Entry, queries: [&Query; COUNT]) -> [u32; COUNT] {
+    let mut sums = [[0.0_f32; 4]; COUNT];
+    // Short loops, which the compiler unrolls.
     for quarter in 0..DIMENSIONS / 32 {
         for at in 0..8 {
-            let (a, b) = (
-                entry.pieces[8 * quarter + at],
-                query.pieces[8 * quarter + at],
-            );
-            sums = from_fn(|at| {
-                let gap = a.numbers[at] - b.numbers[at];
-                // A CPU without the instruction would call a library for it.
-                if cfg!(target_arch = "nvptx64") {
-                    gap.mul_add(gap, sums[at])
-                } else {
-                    gap * gap + sums[at]
-                }
-            });
+            let a = entry.pieces[8 * quarter + at];
+            for query in 0..COUNT {
+                let (b, sums) = (queries[query].pieces[8 * quarter + at], &mut sums[query]);
+                *sums = from_fn(|at| {
+                    let gap = a.numbers[at] - b.numbers[at];
+                    // A CPU without the instruction would call a library for it.
+                    if cfg!(target_arch = "nvptx64") {
+                        gap.mul_add(gap, sums[at])
+                    } else {
+                        gap * gap + sums[at]
+                    }
+                });
+            }
         }
     }
-    let bits = ((sums[0] + sums[1]) + (sums[2] + sums[3])).to_bits();
-    if entry.present[0] == 0 { ABSENT } else { bits }
+    sums.map(|[a, b, c, d]| match entry.present[0] {
+        0 => ABSENT,
+        _ => ((a + b) + (c + d)).to_bits(),
+    })
 }
 
-/// Each block finds its ten nearest, and the replying block the ten nearest of those. They are
-/// compared as keys: the distance's bits, above the id to break ties.
+/// A query that comes alone gets code of its own, which does no work for others.
 #[inline(always)]
 fn search<
     P: Handlers<Shard = [Entry; PER_BLOCK]>,
     const PER_BLOCK: usize,
     const MOST_BLOCKS: usize,
+    const BATCH: usize,
 >(
     cx: &mut Grid<P>,
-    query: &Query,
-    mut out: Shared<[Neighbour; NEIGHBOURS]>,
+    queries: &[Query],
+    out: Shared<[[Neighbour; NEIGHBOURS]]>,
 ) -> Result<(), Failure> {
-    let blocks = cx.blocks();
-    if blocks > MOST_BLOCKS {
-        return Err(Failure::new(TOO_MANY_BLOCKS));
+    if cx.blocks() > MOST_BLOCKS {
+        Err(Failure::new(TOO_MANY_BLOCKS))
+    } else if BATCH == 1 || queries.len() == 1 {
+        search_for::<P, PER_BLOCK, MOST_BLOCKS, 1>(cx, &queries[..1], out)
+    } else {
+        search_for::<P, PER_BLOCK, MOST_BLOCKS, BATCH>(cx, queries, out)
     }
+}
+
+/// For each of up to `MOST` queries, each block finds its ten nearest, and the replying block the ten
+/// nearest of those. They are compared as keys: the distance's bits, above the id to break ties.
+#[inline(always)]
+fn search_for<
+    P: Handlers<Shard = [Entry; PER_BLOCK]>,
+    const PER_BLOCK: usize,
+    const MOST_BLOCKS: usize,
+    const MOST: usize,
+>(
+    cx: &mut Grid<P>,
+    queries: &[Query],
+    mut out: Shared<[[Neighbour; NEIGHBOURS]]>,
+) -> Result<(), Failure> {
+    let (blocks, count) = (cx.blocks(), queries.len());
+    assert!(count <= MOST && count <= out.len());
+    // A short batch repeats its last query, which is cheaper than a branch.
+    let padded: [&Query; MOST] = from_fn(|at| &queries[at.min(count - 1)]);
     // SAFETY: all scratch is written before it is read. Each key and each rank belongs to one thread,
     // and ids make the keys differ. After the gather only the replying block goes on, by itself.
     unsafe {
-        let mut room = cx.raw_scratch::<[u64; NEIGHBOURS]>(MOST_BLOCKS)?;
-        let mut best = room.part(|room| &room[..blocks]);
+        let mut room = cx.raw_scratch::<[u64; NEIGHBOURS]>(MOST_BLOCKS * MOST)?;
+        let mut best = room.part(|room| &room[..blocks * count]);
         let replies = cx.raw_gather_last(&mut best, |block, rank, shard, mut part| {
             let keys = block
-                .raw_scratch::<u64>(PER_BLOCK + work_words(PER_BLOCK))?
+                .raw_scratch::<u64>(MOST * PER_BLOCK + work_words(PER_BLOCK))?
                 .as_mut_ptr()
                 .cast::<u64>();
             stage::<1>(block, PER_BLOCK, |at, _| {
-                keys.add(at).write(
-                    u64::from(distance(&shard[at], query)) << 32 | (rank * PER_BLOCK + at) as u64,
-                );
+                for (query, bits) in distances(&shard[at], padded).into_iter().enumerate() {
+                    let key = u64::from(bits) << 32 | (rank * PER_BLOCK + at) as u64;
+                    keys.add(query * PER_BLOCK + at).write(key);
+                }
             });
-            let (part, work) = (part.as_mut_ptr().cast::<u64>(), keys.add(PER_BLOCK));
-            smallest::<1, 8>(block, from_raw_parts(keys, PER_BLOCK), work, |rank, key| {
-                part.add(rank).write(key)
-            });
+            let (part, work) = (part.as_mut_ptr().cast::<u64>(), keys.add(MOST * PER_BLOCK));
+            for query in 0..count {
+                let key = |at| *keys.add(query * PER_BLOCK + at);
+                smallest::<1, 8>(block, PER_BLOCK, key, work, |rank, key| {
+                    part.add(query * NEIGHBOURS + rank).write(key)
+                });
+            }
             Ok(())
         })?;
         if replies {
@@ -178,21 +205,29 @@ fn search<
                 .raw_scratch::<u64>(work_words(MOST_BLOCKS * NEIGHBOURS))?
                 .as_mut_ptr()
                 .cast();
-            let out = out.as_mut_ptr().cast::<Neighbour>();
-            smallest::<NEIGHBOURS, 4>(cx, best.as_flattened(), work, |rank, key| {
-                out.add(rank).write(Neighbour {
-                    id: key as u32,
-                    distance: f32::from_bits((key >> 32) as u32),
+            let (best, out) = (
+                best.as_mut_ptr().cast::<u64>(),
+                out.as_mut_ptr().cast::<Neighbour>(),
+            );
+            for query in 0..count {
+                // Each block's part has the ten keys of every query in turn.
+                let others = |at: usize| (at as u32 / NEIGHBOURS as u32) as usize * (count - 1);
+                let key = |at| *best.add(at + (others(at) + query) * NEIGHBOURS);
+                smallest::<NEIGHBOURS, 4>(cx, blocks * NEIGHBOURS, key, work, |rank, key| {
+                    out.add(query * NEIGHBOURS + rank).write(Neighbour {
+                        id: key as u32,
+                        distance: f32::from_bits((key >> 32) as u32),
+                    });
                 });
-            });
+            }
         }
     }
     Ok(())
 }
 
 /// The scratch that [`search`] takes: the blocks' keys, and the larger of its two selections.
-const fn scratch_bytes(per_block: usize, most_blocks: usize) -> usize {
+const fn scratch_bytes(per_block: usize, most_blocks: usize, batch: usize) -> usize {
     let all = most_blocks * NEIGHBOURS;
-    let (first, second) = (per_block + work_words(per_block), work_words(all));
-    size_of::<u64>() * (all + if first > second { first } else { second })
+    let (first, second) = (batch * per_block + work_words(per_block), work_words(all));
+    size_of::<u64>() * (batch * all + if first > second { first } else { second })
 }

@@ -82,19 +82,21 @@ pub unsafe fn stage<const EACH: usize>(
     block.sync();
 }
 
-/// Calls `place(rank, key)` for each of the ten smallest `keys`, each on one thread.
+/// Calls `place(rank, key)` for each of the ten smallest of `len` keys, each on one thread.
 ///
 /// # Safety
 /// The keys differ from each other, and come in sorted runs of `RUN`: at most `RUNS` for each group.
-/// `work` is [`work_words`] of scratch, which nothing else uses. Calls of `place` do not race.
+/// `work` is [`work_words`] of scratch, which nothing else uses but the call before. Calls of `place` do not race.
 #[inline(always)]
 pub unsafe fn smallest<const RUN: usize, const RUNS: usize>(
     block: &mut Block<impl Handlers>,
-    keys: &[u64],
+    len: usize,
+    key: impl Fn(usize) -> u64,
     work: *mut u64,
     place: impl Fn(usize, u64),
 ) {
-    let distance = |at: usize| keys.get(at).map_or(u32::MAX, |key| (key >> 32) as u32);
+    let key = |at: usize| (at < len).then(|| key(at));
+    let distance = |at: usize| key(at).map_or(u32::MAX, |key| (key >> 32) as u32);
     // SAFETY: the four areas are apart, within `work`, and read only in a later stage than wrote
     // them. The loops around votes are the same for a whole warp.
     unsafe {
@@ -103,9 +105,6 @@ pub unsafe fn smallest<const RUN: usize, const RUNS: usize>(
         stage::<1>(block, GROUPS, |group, _| {
             let heads = (0..RUNS).map(|run| distance((run * GROUPS + group) * RUN));
             minima.add(group).write(heads.fold(u32::MAX, u32::min));
-            if group == 0 {
-                count.write(0);
-            }
         });
         stage::<LANES>(block, GROUPS, |group, lane| {
             // Among equal distances the groups' order decides, so exactly one group is tenth.
@@ -116,11 +115,12 @@ pub unsafe fn smallest<const RUN: usize, const RUNS: usize>(
             }
             if (below == NEIGHBOURS as u32 - 1) & (lane == 0) {
                 bound.write(mine);
+                count.write(0);
             }
         });
         let bound = *bound;
         stage::<1>(block, GROUPS * RUNS * RUN, |at, _| {
-            if let Some(&key) = keys.get(at).filter(|&key| (key >> 32) as u32 <= bound) {
+            if let Some(key) = key(at).filter(|key| (key >> 32) as u32 <= bound) {
                 found.add(warp::take_number(count) as usize).write(key);
             }
         });

@@ -1,7 +1,7 @@
 //! The search against its reference.
 
 use warpmail::Runtime;
-use warpmail_tests::{builder, deadline};
+use warpmail_tests::{LONG, builder, deadline};
 use warpmail_workloads::nearest::{
     Answer, MOST_VECTORS, NO_SUCH_ID, Neighbours, OneCore, Row, SIZES, Search, Size, Store, Vector,
     random_vectors, start,
@@ -48,6 +48,30 @@ fn indexes_of_any_size_agree_with_the_reference(size: &Size) {
                 answer.agrees(&core.search(&query)),
                 "{count} vectors on one core"
             );
+        }
+    }
+}
+
+fn queries_that_come_together_get_their_own_answers(size: &Size) {
+    let _deadline = deadline();
+    for count in [9, 3 * size.per_block + 1, size.most_vectors()] {
+        let vectors = random_vectors(count, 2);
+        let runtime = start(builder(), size, &vectors).unwrap();
+        let search = runtime.client::<Search>().unwrap();
+        for waiting in [2, 3, 4, 11] {
+            let (queries, pause) = (
+                random_vectors(waiting, waiting as u64),
+                runtime.pause(LONG).unwrap(),
+            );
+            let tickets = Vec::from_iter(queries.iter().map(|query| search.submit(&query.into())));
+            drop(pause);
+            for (ticket, query) in tickets.into_iter().zip(&queries) {
+                let found = ticket.unwrap().wait().unwrap();
+                assert!(
+                    Answer::new(query, &vectors, &[]).agrees(&found),
+                    "{waiting} of {count}"
+                );
+            }
         }
     }
 }
@@ -133,6 +157,7 @@ macro_rules! tests_of_variant {
         tests_of_variant!($module, $index:
             indexes_of_any_size_agree_with_the_reference
             the_nearest_may_all_be_in_one_block_or_one_group
+            queries_that_come_together_get_their_own_answers
             equal_distances_go_by_id
             a_store_is_seen_at_once_and_a_bad_id_stores_nothing
             concurrent_searches_never_see_half_of_a_store

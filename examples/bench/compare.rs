@@ -6,7 +6,7 @@ use warpmail_examples::{Case, Harness, Report, measure};
 
 use crate::{handlers, mailbox};
 
-const RATIOS: [(&str, &str); 17] = [
+const RATIOS: [(&str, &str); 18] = [
     ("mailbox", "word-pingpong"),
     ("mailbox-pushed", "word-pingpong"),
     ("word-pushed", "word-pingpong"),
@@ -18,6 +18,7 @@ const RATIOS: [(&str, &str); 17] = [
     ("user-block", "word-pingpong"),
     ("user-grid", "word-pingpong"),
     ("user-grid-pushed", "word-pingpong"),
+    ("user-cluster", "word-pingpong"),
     ("fenced-ring", "mailbox"),
     ("field-by-field", "mailbox"),
     ("launch-sync", "mailbox"),
@@ -51,8 +52,8 @@ pub fn run(harness: &Harness, report: &mut Report, bytes: usize) -> Result<()> {
     cases.extend([
         mailbox::pushed(harness, bytes),
         mailbox::word_pushed(harness),
-        handlers::pushed_grid(harness),
     ]);
+    cases.extend(handlers::grid_cases(harness));
     measure(harness, report, cases)?;
     for (over, under) in RATIOS {
         report.ratio(over, under);

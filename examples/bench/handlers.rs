@@ -1,7 +1,7 @@
 //! `handlers`: what the shape of a message, a program and its language cost. Also the rows of
 //! `compare` that run a user's handler.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use warpmail::{Builder, Client, Program};
 use warpmail_bench_handlers::{EchoOrder, Order, Orders, Side};
 use warpmail_examples::{
@@ -15,6 +15,7 @@ use crate::programs::single::{Only, Single};
 use crate::programs::{committed, grid, many};
 
 const GRID_BLOCKS: usize = 64;
+const CLUSTER_BLOCKS: usize = 8;
 
 pub fn run(harness: &Harness, report: &mut Report) -> Result<()> {
     let cases = vec![
@@ -55,7 +56,7 @@ pub fn user_cases(harness: &Harness, bytes: usize) -> [Case<'static>; 5] {
         one_thread("user-cuda", committed!(Single, "single_cuda"))
             .only_if(harness.gpu().is_some(), NEEDS_GPU),
         block,
-        empty_grid("user-grid", harness, harness.builder()),
+        empty_grid("user-grid", harness.builder(), grid_blocks(harness), false),
     ]
 }
 
@@ -117,17 +118,31 @@ fn derived_echo(harness: &Harness) -> Case<'static> {
     )
 }
 
-/// The row `user-grid-pushed`.
-pub fn pushed_grid(harness: &Harness) -> Case<'_> {
-    empty_grid("user-grid-pushed", harness, harness.pushed_builder()).only_if_pushing(harness)
+/// The rows `user-grid-pushed` and `user-cluster`.
+pub fn grid_cases(harness: &Harness) -> [Case<'_>; 2] {
+    let (pushed, blocks) = (harness.pushed_builder(), grid_blocks(harness));
+    let has_clusters = (harness.device()).is_some_and(|gpu| gpu.compute_capability() >= (9, 0));
+    [
+        empty_grid("user-grid-pushed", pushed, blocks, false).only_if_pushing(harness),
+        empty_grid("user-cluster", harness.builder(), CLUSTER_BLOCKS, true)
+            .only_if(has_clusters, "needs a GPU with clusters"),
+    ]
 }
 
-fn empty_grid(name: &str, harness: &Harness, builder: Builder) -> Case<'static> {
-    let blocks = (harness.device()).map_or(GRID_BLOCKS, |gpu| {
+fn grid_blocks(harness: &Harness) -> usize {
+    (harness.device()).map_or(GRID_BLOCKS, |gpu| {
         (gpu.sm_count() / 2).clamp(1, GRID_BLOCKS)
-    });
-    let (builder, program) = (builder.grid_blocks(blocks), committed!(grid::Idle, "grid"));
-    Case::served(name, 0, builder, program, |runtime, timer| {
+    })
+}
+
+fn empty_grid(name: &str, builder: Builder, blocks: usize, cluster: bool) -> Case<'static> {
+    let builder = builder.grid_blocks(blocks).cluster(cluster);
+    let program = committed!(grid::Idle, "grid");
+    Case::served(name, 0, builder, program, move |runtime, timer| {
+        ensure!(
+            runtime.settings().cluster() == cluster,
+            "the GPU has no room for a cluster"
+        );
         let client = runtime.client::<grid::Nothing>()?;
         timer.time(|| Ok(echo([0; 0], |_, _| Ok(client.call(&())?))))
     })

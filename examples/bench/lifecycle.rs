@@ -4,18 +4,17 @@ use std::collections::VecDeque;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use warpmail::builtin::{Ping, Spin};
-use warpmail::{Client, ErrorKind, Health, Program, Runtime};
+use warpmail::{Client, ErrorKind, Program};
 use warpmail_examples::{Harness, Latency, Progress, Report, Row, STOP_LIMIT};
 use warpmail_examples::{between, cpu_time, seconds, words};
+
+use crate::waking::{SETTLE, Waking, await_parking, await_state, quick_to_park};
 
 const CALLERS: usize = 4;
 /// How long each request keeps the lane: long enough for the callers to keep the ring full.
 const BUSY_US: u32 = 10;
-const PARK_AFTER: Duration = Duration::from_millis(2);
-/// Time for the runtime's threads to fall asleep, and their cores with them.
-const SETTLE: Duration = Duration::from_millis(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +30,8 @@ pub struct Args {
 impl Args {
     pub fn run(&self, harness: &Harness, report: &mut Report) -> Result<()> {
         report.attempt("kill-full-ring", |row| self.kill(harness, row));
-        report.attempt("after-parking", |row| self.wake(harness, row));
+        let repeats = self.repeats as u64;
+        Waking { harness, repeats }.run(report);
         report.attempt("parked", |row| self.rest(harness, row));
         Ok(())
     }
@@ -70,31 +70,10 @@ impl Args {
         Ok(row.with("requests_failed", failed))
     }
 
-    fn wake(&self, harness: &Harness, row: Row) -> Result<Row> {
-        let cores = harness.cores(1)?;
-        let progress = Progress::new(row.name(), self.repeats as u64);
-        let runtime = quick_to_park(harness)?;
-        let latency = cores.run(|| {
-            let (client, mut latency) = (runtime.client::<Ping>()?, Latency::default());
-            for request in (0..self.repeats as u64).map(words) {
-                await_parking(&runtime)?;
-                let start = Instant::now();
-                let reply = client.call(&request)?;
-                latency.record(start.elapsed());
-                latency.check(reply == request);
-                // The health follows a moment after the wake-up.
-                sleep(PARK_AFTER / 2);
-                progress.advance(1);
-            }
-            Ok(latency)
-        })?;
-        runtime.shutdown(STOP_LIMIT)?;
-        Ok(row.with_latency(&latency))
-    }
-
     fn rest(&self, harness: &Harness, row: Row) -> Result<Row> {
         let runtime = quick_to_park(harness)?;
         await_parking(&runtime)?;
+        sleep(SETTLE);
         let (leases, used, start) = (runtime.stats().leases(), cpu_time(), Instant::now());
         sleep(self.seconds);
         let share = (cpu_time() - used).div_duration_f64(start.elapsed());
@@ -132,27 +111,4 @@ fn keep_full(spin: &Client<Spin>) -> Result<Instant> {
         }
     }
     Ok(Instant::now())
-}
-
-fn quick_to_park(harness: &Harness) -> Result<Runtime> {
-    let builder = harness.builder().park_after(Some(PARK_AFTER));
-    Ok(builder.start(Program::builtin())?)
-}
-
-fn await_parking(runtime: &Runtime) -> Result<()> {
-    await_state("park", || runtime.health() == Health::Parked)?;
-    sleep(SETTLE);
-    Ok(())
-}
-
-fn await_state(what: &str, is_reached: impl Fn() -> bool) -> Result<()> {
-    let start = Instant::now();
-    while !is_reached() {
-        ensure!(
-            start.elapsed() < STOP_LIMIT,
-            "the runtime did not {what} in {STOP_LIMIT:?}"
-        );
-        sleep(Duration::from_millis(1));
-    }
-    Ok(())
 }

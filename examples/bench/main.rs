@@ -18,6 +18,7 @@ mod sweep;
 mod threads;
 mod throughput;
 mod transfers;
+mod waking;
 
 use std::process::ExitCode;
 

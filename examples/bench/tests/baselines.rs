@@ -26,13 +26,15 @@ fn every_baseline_echoes_every_size() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn compare_leaves_out_only_what_cannot_be_pushed() {
+fn compare_leaves_out_only_what_the_gpu_cannot_do() {
     let report = report_on("cuda", "compare --samples 50 --rounds 1");
     let info = report_on("cuda", "info");
-    let expected: &[&str] = match info["pushing"].as_str().unwrap().starts_with("through") {
-        true => &[],
-        false => &["mailbox-pushed", "word-pushed", "user-grid-pushed"],
+    let mut expected = match info["pushing"].as_str().unwrap().starts_with("through") {
+        true => vec![],
+        false => vec!["mailbox-pushed", "word-pushed", "user-grid-pushed"],
     };
+    let gpu = warpmail::DeviceInfo::query(0).unwrap();
+    expected.extend((gpu.compute_capability() < (9, 0)).then_some("user-cluster"));
     assert_eq!(names(&report["left_out"]), expected);
     assert!(names(&report["ratios"]).contains(&"user-cuda / mailbox"));
 }

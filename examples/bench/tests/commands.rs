@@ -159,7 +159,9 @@ fn lifecycle_kills_and_parks() {
     let report = report("lifecycle --repeats 3 --seconds 0.05");
     assert_eq!(figure(&report, "kill-full-ring", "samples"), 3.0);
     assert!(figure(&report, "kill-full-ring", "requests_failed") > 0.0);
-    assert_eq!(figure(&report, "after-parking", "samples"), 3.0);
+    for row in ["after-parking", "idle-fill", "wake-thread"] {
+        assert_eq!(figure(&report, row, "samples"), 3.0);
+    }
     assert_eq!(figure(&report, "parked", "leases"), 0.0);
 }
 

@@ -1,7 +1,7 @@
 //! `transfers`: bulk data beside the resident kernel.
 
 mod bandwidth;
-mod bare;
+pub mod bare;
 mod calls;
 #[path = "../../basics/frame_pipeline/handlers.rs"]
 mod handlers;

@@ -419,3 +419,14 @@ fn state_params_and_events_hold_enums(language: Language) {
         assert_eq!(event, bytes_of(&Encoded::new(&kinds[0])));
     }
 }
+
+#[test]
+fn decoding_in_the_ring_does_not_touch_the_slot_s_next_request() {
+    let _deadline = deadline();
+    let runtime = ORDERS.start(builder().slots(1));
+    let (wide, orders) = (runtime.client::<ReverseWide>().unwrap(), orders(400));
+    for first in 0..200 {
+        let input = &orders[first..][..200];
+        assert!(wide.call(input).unwrap().iter().eq(input.iter().rev()));
+    }
+}

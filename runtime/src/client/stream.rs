@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::iter::Fuse;
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::sync::Arc;
 
 use warpmail_device::__private::Room;
@@ -17,13 +18,8 @@ use super::decode::invalid_output;
 use super::pending::{Pending, timed_out};
 use super::wait::Timeout;
 use crate::error::Result;
-use crate::lane::{RequestId, WriteGuard};
+use crate::lane::{BURST, HeadBytes, RequestId, WriteGuard};
 use crate::mailbox::Waiter;
-
-/// The most requests that go out under one guard.
-const BURST: usize = 32;
-/// How many replies ahead their cache lines are asked for.
-const LOOKAHEAD: usize = 8;
 
 /// The iterator of [`Client::stream`](super::Client::stream): one outcome for each input, in order.
 ///
@@ -33,10 +29,13 @@ pub struct Replies<O, I: Iterator> {
     channel: Arc<Channel>,
     inputs: Fuse<I>,
     /// Inputs taken ahead, since the caller's iterator must not run under a guard.
-    staged: VecDeque<I::Item>,
+    staged: Vec<I::Item>,
     /// All on `lane`, so that they run in order.
     in_flight: VecDeque<RequestId>,
     lane: usize,
+    /// Replies that have left their slots, of which those in `unread` come next.
+    taken: Box<[HeadBytes; BURST]>,
+    unread: Range<usize>,
     /// Outcomes to take before it is worth sending more.
     until_refill: usize,
     operation: PhantomData<fn(O) -> O>,
@@ -45,7 +44,7 @@ pub struct Replies<O, I: Iterator> {
 impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Replies<O, I> {
     pub(super) fn new(channel: Arc<Channel>, inputs: I) -> Self {
         let (staged, in_flight) = (
-            VecDeque::with_capacity(BURST),
+            Vec::with_capacity(BURST),
             VecDeque::with_capacity(channel.mailbox.settings.slots),
         );
         Self {
@@ -54,6 +53,8 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Replies<O,
             staged,
             in_flight,
             lane: 0,
+            taken: Box::new([[0; _]; _]),
+            unread: 0..0,
             until_refill: 0,
             operation: PhantomData,
         }
@@ -82,10 +83,13 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Replies<O,
             room = room.min(mailbox.slots_for(route, &Waiter::default()));
         }
         let (mut encodings, mut inputs) = (Room::default(), [&[][..]; BURST]);
-        let staged = self.staged.iter().take(room).map(Borrow::borrow);
-        let count = O::Input::__encode_all(staged, &mut encodings, &mut inputs, |bytes| {
-            channel.fits(bytes)
-        });
+        let staged = &self.staged[..room.min(BURST).min(self.staged.len())];
+        let (staged, limit) = (
+            staged.iter().map(Borrow::borrow),
+            mailbox.settings.max_message_bytes,
+        );
+        let fits = |bytes: &[u8]| bytes.len() <= limit;
+        let count = O::Input::__encode_all(staged, &mut encodings, &mut inputs, fits);
         if count == 0 || mailbox.process.forked() {
             return false;
         }
@@ -116,12 +120,30 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Replies<O,
         true
     }
 
-    /// The next outcome, whatever it takes.
+    /// Sends more if that is due, and takes the short replies that have come. Tells whether any had.
     #[inline(never)]
-    fn refill_and_wait(&mut self) -> Option<Result<Output<O>>> {
+    fn refill_and_take(&mut self) -> bool {
         if self.until_refill == 0 {
             self.refill();
         }
+        let mailbox = &*self.channel.mailbox;
+        let (Some(len @ ..=HEAD_BYTES), false) = (O::Output::FIXED, mailbox.process.forked())
+        else {
+            return false;
+        };
+        let (ids, room) = (
+            self.in_flight.as_slices().0,
+            &mut self.taken[..self.until_refill],
+        );
+        let count = mailbox.lanes[self.lane].take_heads(ids, len, room);
+        self.in_flight.drain(..count);
+        (self.unread, self.until_refill) = (0..count, self.until_refill - count);
+        count > 0
+    }
+
+    /// The next outcome, whatever it takes.
+    #[inline(never)]
+    fn wait(&mut self) -> Option<Result<Output<O>>> {
         self.until_refill = self.until_refill.saturating_sub(1);
         let pending = match self.in_flight.pop_front() {
             Some(id) => Pending {
@@ -135,7 +157,7 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Replies<O,
         };
         pending
             .lane(&self.channel)
-            .prefetch_reply(pending.id, LOOKAHEAD);
+            .prefetch_replies_after(pending.id);
         let mut out = O::Output::blank();
         let result = pending.wait::<O::Output>(&self.channel, &mut out, &mut { Timeout::ENDLESS });
         Some(result.unwrap_or_else(|| Err(timed_out())).map(|()| out))
@@ -145,7 +167,8 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Replies<O,
     /// gets the error that says why it cannot be sent.
     #[cold]
     fn send_alone(&mut self) -> Option<Result<Pending>> {
-        let (input, mut room) = (self.staged.pop_front()?, Room::default());
+        let input = (!self.staged.is_empty()).then(|| self.staged.remove(0))?;
+        let mut room = Room::default();
         // SAFETY: that is the operation's input, and it has no buffers.
         Some(unsafe {
             self.channel
@@ -161,32 +184,22 @@ impl<O: Operation<Buffers = ()>, I: Iterator<Item: Borrow<O::Input>>> Iterator f
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        let mailbox = &*self.channel.mailbox;
-        if let Some(len @ ..=HEAD_BYTES) = O::Output::FIXED
-            && let Some(&id) = self.in_flight.front()
-            && self.until_refill > 0
-            && !mailbox.process.forked()
-        {
-            let (lane, mut out) = (&mailbox.lanes[self.lane], O::Output::blank());
-            lane.prefetch_reply(id, LOOKAHEAD);
-            let taken = O::Output::__decode(
-                &mut out,
-                len,
-                #[inline(always)]
-                |bytes| lane.take_head(id, bytes) && self.in_flight.pop_front().is_some(),
-                |bytes| invalid_output::<O::Output>(O::NAME, bytes),
-            );
-            if let Some(result) = taken {
-                self.until_refill -= 1;
-                return Some(result.map(|()| out));
-            }
+        if self.unread.is_empty() && !self.refill_and_take() {
+            return self.wait();
         }
-        self.refill_and_wait()
+        let (head, mut out) = (&self.taken[self.unread.next()? % BURST], O::Output::blank());
+        let copy = |bytes: &mut [u8]| {
+            bytes.copy_from_slice(&head[..bytes.len()]);
+            true
+        };
+        let invalid = |bytes: &[u8]| invalid_output::<O::Output>(O::NAME, bytes);
+        let result = O::Output::__decode(&mut out, O::Output::FIXED?, copy, invalid)?;
+        Some(result.map(|()| out))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
         let (held, (low, high)) = (
-            self.staged.len() + self.in_flight.len(),
+            self.staged.len() + self.in_flight.len() + self.unread.len(),
             self.inputs.size_hint(),
         );
         (

@@ -22,6 +22,8 @@ pub struct WriteGuard<'a> {
     pub(super) lane: &'a Lane,
     pub(super) writer: &'a mut Writer,
     first: u64,
+    /// The requests from here to `next` have no time of sending yet.
+    pub(super) stamped: u64,
     pub(super) next: u64,
 }
 
@@ -52,6 +54,7 @@ impl Lane {
             // SAFETY: `BUSY` was clear, so no other guard exists until this one clears it again.
             writer: unsafe { &mut *self.producer.writer.get() },
             first: seq,
+            stamped: seq,
             next: seq,
         })
     }
@@ -154,6 +157,18 @@ impl Lane {
     }
 }
 
+impl WriteGuard<'_> {
+    /// Notes that the requests so far were sent now, and returns that time.
+    #[inline(always)]
+    pub(super) fn stamp(&mut self) -> u64 {
+        let (lane, now) = (self.lane, stamp(Instant::now()));
+        for seq in std::mem::replace(&mut self.stamped, self.next)..self.next {
+            lane.slots[lane.slot_of(seq)].sent_at.store(now, Relaxed);
+        }
+        now
+    }
+}
+
 impl Drop for WriteGuard<'_> {
     #[inline(always)]
     fn drop(&mut self) {
@@ -161,11 +176,8 @@ impl Drop for WriteGuard<'_> {
         if let Some(stores) = &lane.parts.combined {
             stores.flush(); // E14
         }
-        if self.next != self.first {
-            let now = stamp(Instant::now());
-            for seq in self.first..self.next {
-                lane.slots[lane.slot_of(seq)].sent_at.store(now, Relaxed);
-            }
+        if self.next != self.stamped {
+            self.stamp();
         }
         // An addition, because the lane may have been closed meanwhile.
         lane.producer.tail.fetch_add(

@@ -7,11 +7,13 @@
 //! Holding a slot proves that the head to be overwritten has been read: the device reads heads in
 //! order, and otherwise one request more than there are slots would be unanswered.
 
+mod burst;
 mod cells;
 mod combined;
 mod control;
 mod copies;
 mod guard;
+mod heads;
 mod kind;
 #[cfg(all(test, loom))]
 mod models;
@@ -26,6 +28,7 @@ mod write;
 use std::cell::UnsafeCell;
 use std::sync::Arc;
 
+pub use burst::{BURST, HeadBytes};
 pub use control::End;
 use crossbeam::utils::CachePadded;
 pub use guard::WriteGuard;

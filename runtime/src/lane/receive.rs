@@ -5,7 +5,7 @@ use warpmail_device::wire::{
     Cell, HEAD_BYTES, HEAD_CELLS, Head, ReplyHead, Words, acquire, head_tag, tail_tag,
 };
 
-use super::cells::{load_tail, prefetch, tail_of, unpack_head};
+use super::cells::{load_tail, tail_of, unpack_head};
 use super::slot::state;
 use super::{Lane, RequestId};
 use crate::sync::Ordering::Relaxed;
@@ -22,36 +22,6 @@ impl Lane {
     pub fn head_arrived(&self, id: RequestId) -> bool {
         let last = &self.parts.replies.head(id.slot as usize)[HEAD_CELLS - 1];
         last.load().tag() & 0xffff == head_tag(id.seq as u32)
-    }
-
-    /// Starts to fetch the reply that is probably `ahead` of this one in a stream.
-    #[inline(always)]
-    pub fn prefetch_reply(&self, id: RequestId, ahead: usize) {
-        prefetch(&self.parts.replies.head(id.slot as usize + ahead)[0]);
-    }
-
-    /// The common case in few instructions: if the request has succeeded with a tagged reply as
-    /// long as `out`, which fits a head, fills `out` and frees the slot. The caller owns `id`.
-    #[inline(always)]
-    pub fn take_head(&self, id: RequestId, out: &mut [u8]) -> bool {
-        let (cells, slot) = (self.parts.replies.head(id.slot as usize), self.slot(id));
-        let head = cells.each_ref().map(Cell::load);
-        let wanted = ReplyHead::new(status::OK, 0, out.len(), false).0;
-        // The last two cells have the header's value, which a success does not use.
-        let differences =
-            [u32::MAX, u32::MAX, 0xffff, 0xffff]
-                .iter()
-                .enumerate()
-                .map(|(index, mask)| {
-                    (head[index].tag() ^ wanted.tag(id.seq as u32, index)) & mask // E1
-                });
-        if differences.fold(0, |all, difference| all | difference) != 0 {
-            return false;
-        }
-        acquire(); // E5
-        unpack_head(&head, out);
-        slot.free(id.seq, true);
-        true
     }
 
     #[inline(always)]

@@ -1,114 +1,16 @@
 //! Giving a request its sequence number and its slot.
 
-use warpmail_device::wire::{HEAD_BYTES, RequestHead, Ring, release};
+use warpmail_device::wire::RequestHead;
 
-use super::cells::{pack_head, prefetch_to_write, store_cells};
 use super::slot::state;
 use super::write::{COPY_WIPES, may_be_stale};
 use super::{RequestId, RequestKind, WriteGuard};
-use crate::memory::Line;
-use crate::sync::Ordering::{Acquire, Relaxed};
+use crate::sync::Ordering::Relaxed;
 
 /// With this many requests unanswered, the device reads the ring in bulk and copies are wasted.
 const BACKLOG: u64 = 10;
-/// How many heads ahead a burst asks for its cache lines.
-const LOOKAHEAD: usize = 8;
 
 impl WriteGuard<'_> {
-    /// Adds `inputs` one after another, until the slots run out. Returns how many it added.
-    /// `fixed` is their length, if the type fixes it.
-    ///
-    /// # Safety
-    /// As for [`WriteGuard::push`], for each.
-    #[inline(always)]
-    pub unsafe fn push_all(
-        &mut self,
-        kind: RequestKind,
-        inputs: &[&[u8]],
-        fixed: Option<usize>,
-        ids: &mut [RequestId],
-    ) -> usize {
-        let (lane, mut sent) = (self.lane, 0);
-        loop {
-            if let Some(len) = fixed.filter(|len| *len <= HEAD_BYTES) {
-                let (inputs, ids) = (&inputs[sent..], &mut ids[sent..]);
-                sent += match &lane.parts.combined {
-                    None => self.push_heads(kind, len, inputs, ids, |ring, at, head| {
-                        prefetch_to_write(&ring.head(at + LOOKAHEAD)[0]);
-                        store_cells(ring.head(at), &head);
-                    }),
-                    Some(stores) => self.push_heads(kind, len, inputs, ids, |ring, at, head| {
-                        // SAFETY: a head is a cache line, and the guard flushes before it goes (E14).
-                        unsafe { stores.lines(ring.head(at), &[head]) };
-                    }),
-                };
-            }
-            let (Some(bytes), Some(id)) = (inputs.get(sent), ids.get_mut(sent)) else {
-                return sent;
-            };
-            // SAFETY: the caller's promise.
-            let Some(pushed) = (unsafe { self.push_apart(kind, bytes) }) else {
-                return sent;
-            };
-            (*id, sent) = (pushed, sent + 1);
-        }
-    }
-
-    #[inline(never)]
-    unsafe fn push_apart(&mut self, kind: RequestKind, bytes: &[u8]) -> Option<RequestId> {
-        // SAFETY: the caller's promise.
-        unsafe { self.push(kind, &[], bytes, true) }
-    }
-
-    /// [`WriteGuard::push`] for requests of `len` bytes that fit their heads, with its checks taken out
-    /// of the loop. It stops at the first that needs anything more. `store` puts a head in the ring.
-    #[inline(always)]
-    fn push_heads(
-        &mut self,
-        kind: RequestKind,
-        len: usize,
-        inputs: &[&[u8]],
-        ids: &mut [RequestId],
-        store: impl Fn(&Ring, usize, Line),
-    ) -> usize {
-        let (lane, ring, first) = (self.lane, self.lane.parts.requests, self.next);
-        if ring.geometry.fenced(len) || lane.parts.params.version() != self.writer.params_version {
-            return 0;
-        }
-        let (slots, order) = (&*lane.slots, &*lane.order);
-        let before_wipe = (first.next_multiple_of(COPY_WIPES) - first) as usize;
-        let (mut last, mut seq) = (self.writer.last, first);
-        for (bytes, id) in inputs.iter().zip(ids).take(before_wipe) {
-            let index = (last + 1) & (slots.len() - 1);
-            let slot = &slots[index];
-            let word = slot.state.load(Acquire);
-            if (word & state::MASK != state::FREE) | may_be_stale(word >> state::BITS, seq) {
-                break;
-            }
-            let request = RequestHead::new(
-                kind.op,
-                index as u16,
-                len,
-                kind.flags | RequestHead::BACKLOG,
-            );
-            release();
-            store(
-                &ring,
-                seq as usize,
-                pack_head(request.0, seq as u32, &bytes[..len]),
-            );
-            slot.begin(seq, kind.op);
-            order[seq as usize & (order.len() - 1)].store(index as u32, Relaxed);
-            *id = RequestId {
-                slot: index as u32,
-                seq,
-            };
-            (last, seq) = (index, seq + 1);
-        }
-        (self.writer.last, self.next) = (last, seq);
-        (seq - first) as usize
-    }
-
     /// Adds a request, unless every slot is in use. `burst` says that more follow at once.
     ///
     /// # Safety

@@ -33,9 +33,9 @@ fn a_streamed_reply_is_not_torn() {
             Vec::from_iter(1..=HEAD_BYTES as u8),
         );
         let device = rig.spawn(Rig::serve);
-        let (id, mut reply) = (rig.send(ECHO, &message).unwrap(), [0; HEAD_BYTES]);
-        until(|| rig.lane.take_head(id, &mut reply).then_some(()));
-        assert_eq!(reply[..], message);
+        let (id, mut reply) = (rig.send(ECHO, &message).unwrap(), [[0; 64]]);
+        until(|| (rig.lane.take_heads(&[id], HEAD_BYTES, &mut reply) == 1).then_some(()));
+        assert_eq!(reply[0][..HEAD_BYTES], message);
         rig.retire();
         device.join().unwrap();
     });

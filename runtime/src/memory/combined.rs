@@ -15,6 +15,7 @@ pub enum CombinedStores {
     /// Ordinary stores, of which only 8 bytes are certain to arrive together.
     Plain,
     /// `MOVDIR64B`, whose line arrives whole (E1).
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     WholeLines,
     /// A stand-in for either on the CPU backend.
     Shuffled(Shuffler),

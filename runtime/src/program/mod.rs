@@ -108,33 +108,13 @@ impl Program {
     /// The module that the driver would compile from `ptx`, so that tools can assemble it.
     #[doc(hidden)]
     pub fn __splice(ptx: &str, sm: u32, grid: bool) -> Result<String> {
-        let (cuda, cluster) = ((13, 0), grid);
-        ptx::join(
-            ptx,
-            Target {
-                sm,
-                cuda,
-                grid,
-                cluster,
-            },
-        )
-        .map(|joined| joined.text)
+        ptx::join(ptx, Target::for_tools(sm, grid)).map(|joined| joined.text)
     }
 
     /// The stack that `ptx` gets if it compiles to `cubin`, and the bytes that it spills at least.
     #[doc(hidden)]
     pub fn __stack(ptx: &str, sm: u32, grid: bool, cubin: &[u8]) -> Result<(usize, usize)> {
-        let (cuda, cluster) = ((13, 0), grid);
-        let guards = ptx::join(
-            ptx,
-            Target {
-                sm,
-                cuda,
-                grid,
-                cluster,
-            },
-        )?
-        .guards;
+        let guards = ptx::join(ptx, Target::for_tools(sm, grid))?.guards;
         let stack = guards.stack(frames(cubin));
         Ok((stack.usual_bytes, stack.spilled.0))
     }

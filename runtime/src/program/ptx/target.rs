@@ -18,6 +18,17 @@ pub struct Target {
 }
 
 impl Target {
+    /// A current driver, and with a `grid` all of its code.
+    pub fn for_tools(sm: u32, grid: bool) -> Self {
+        let (cuda, cluster) = ((13, 0), grid);
+        Self {
+            sm,
+            cuda,
+            grid,
+            cluster,
+        }
+    }
+
     /// Whether the module may use what sm_90 added.
     pub fn is_hopper(self) -> bool {
         self.sm >= 90 && self.cuda >= (12, 7)

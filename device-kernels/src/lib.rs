@@ -59,6 +59,7 @@ pub mod __private {
     pub use crate::handler::panic_note::PanicNote;
     pub use crate::handler::safety::{Check, OtherHandler, SafeHandler};
     pub use crate::handler::{BufferList, Seal, describe_operation, describe_program};
+    pub use crate::wire::MAX_BATCH;
     #[cfg(not(target_arch = "nvptx64"))]
     pub use crate::{
         abi::Native, serve::entry::check_push::check_push, serve::entry::cpu::HostBlock,

@@ -17,8 +17,8 @@ fn total(
 ) -> Result<(), Failure> {
     let blocks = cx.blocks();
     let mut scores = cx.scratch::<[f32; 8]>(blocks)?;
-    cx.gather(&mut scores, |block, _rank, weights, mut part| {
-        let mut sums = part.part(|part| &part[0][..inputs.len()]);
+    cx.gather(&mut scores, |block, _rank, weights, mut mine| {
+        let mut sums = mine.part(|mine| &mine[0][..inputs.len()]);
         block.for_each(&mut sums, |request, sum| {
             *sum = (0..256).map(|at| weights[at] * inputs[request][at]).sum();
         });
@@ -34,6 +34,7 @@ warpmail::program! {
     pub struct Model {
         shard: [f32; 256],
         grid_blocks: 4,
+        max_batch: 8,
     }
     grid Load(()) -> () = load;
     grid Total([f32; 256]) -> f32 = total, batched;

@@ -3,17 +3,29 @@
 use core::marker::PhantomData;
 
 use super::call::{Draft, GridWide, HandlerCall};
-use super::message::{Described, Sendable, Text};
+use super::message::{Described, Payload, Sendable, Text};
 use super::{Block, Failure, Handlers, Operation, Reply, Seal, Shared};
-use crate::wire::MAX_BATCH;
+
+type Input<O> = <<O as Operation>::Input as Payload>::__Element;
+type Output<O> = <<O as Operation>::Output as Payload>::__Element;
+
+/// A payload that is not a slice.
+#[diagnostic::on_unimplemented(
+    message = "a `batched` operation needs an input and an output of fixed size, and `{Self}` is not",
+    note = "declare one request's, such as `[f32; 256]`: the handler gets slices of those"
+)]
+pub trait FixedSize {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Sendable> FixedSize for T {}
 
 /// The operation that serves a batch of requests to `O`.
 pub struct BatchOf<O>(PhantomData<O>);
 
-impl<O: Operation<Input: Sendable, Output: Sendable, Buffers = ()>> Operation for BatchOf<O> {
+impl<O: Operation> Operation for BatchOf<O> {
     type Program = O::Program;
-    type Input = [O::Input];
-    type Output = [O::Output];
+    type Input = [Input<O>];
+    type Output = [Output<O>];
     type HandlerError = O::HandlerError;
     type Buffers = ();
     const NAME: &'static str = O::NAME;
@@ -21,26 +33,24 @@ impl<O: Operation<Input: Sendable, Output: Sendable, Buffers = ()>> Operation fo
     const SEALED: Seal = Seal;
 }
 
-impl<O: Operation<Input: Sendable, Output: Sendable, Buffers = ()>>
-    HandlerCall<GridWide, BatchOf<O>>
-{
+impl<O: Operation> HandlerCall<GridWide, BatchOf<O>> {
     /// # Safety
     /// As for [`HandlerCall::new`].
     #[inline(always)]
     pub unsafe fn of_batch(input: *const u8, len: u32, output: *mut u8) -> Self {
         const {
             assert!(
-                size_of::<O::Input>() > 0,
+                size_of::<Input<O>>() > 0,
                 "the input of a batched operation needs a size"
             );
             assert!(
-                size_of::<O::Input>() <= O::Input::__SHAPE.size
-                    && size_of::<O::Output>() <= O::Output::__SHAPE.size,
+                size_of::<Input<O>>() <= Input::<O>::__SHAPE.size
+                    && size_of::<Output<O>>() <= Output::<O>::__SHAPE.size,
                 "a batched message cannot be larger than what it is sent as: choose a larger type for `via`"
             );
         };
         // SAFETY: the caller's promise, and a batch of several is always in shared memory.
-        unsafe { Self::of_size(input, len, output, Some(O::Input::__SHAPE.size)) }
+        unsafe { Self::of_size(input, len, output, Some(Input::<O>::__SHAPE.size)) }
     }
 
     /// A blank output for each input.
@@ -51,21 +61,17 @@ impl<O: Operation<Input: Sendable, Output: Sendable, Buffers = ()>>
     pub unsafe fn outputs<'a>(
         &'a self,
         draft: &'a mut Draft,
-    ) -> Result<Shared<'a, [O::Output]>, Failure> {
-        let count = self.len / O::Input::__SHAPE.size as u32;
+    ) -> Result<Shared<'a, [Output<O>]>, Failure> {
+        let count = self.len / Input::<O>::__SHAPE.size as u32;
         Block::<O::Program>::new(0, &self.phase)
             .reply(Reply::new(&mut draft.written), count as usize)
     }
 }
 
 /// Writes the manifest's line that makes the operation before it take batches.
-pub fn describe_batches<P: Handlers>(text: &mut Text) {
-    const {
-        assert!(
-            matches!(P::MAX_BATCH, 1..=MAX_BATCH),
-            "`max_batch` must be from 1 to 8"
-        )
-    };
+pub fn describe_batches<P: Handlers, I: FixedSize + ?Sized, O: FixedSize + ?Sized>(
+    text: &mut Text,
+) {
     text.str("batched ");
     text.number(P::MAX_BATCH);
     text.str("\n");

@@ -246,7 +246,7 @@ macro_rules! program {
                         text,
                         concat!(" ", stringify!($width), $crate::__program!(state $($($flag)*)?)),
                     );
-                    $crate::__program!(lines text $width $($($flag)*)?);
+                    $crate::__program!(lines text $width $op $($($flag)*)?);
                 )*
             }
 
@@ -271,6 +271,11 @@ macro_rules! program {
             }
         }
 
+        $(const _: () = assert!(
+            matches!($max_batch, 1..=$crate::__private::MAX_BATCH),
+            "`max_batch` must be from 1 to 8"
+        );)?
+
         $crate::__export!($name);
     };
 }
@@ -284,12 +289,11 @@ macro_rules! __program {
     (given $ty:ty) => { true };
     (state stateful $($other:ident)?) => { " stateful " };
     (state $($other:ident)*) => { " stateless " };
-    (lines $text:ident $width:ident $(stateful)?) => {};
-    (lines $text:ident grid $(stateful)? batched) => { $crate::__private::describe_batches::<Self>($text) };
-    (lines $text:ident block $(stateful)? zero_copy) => { $text.str("zero_copy\n") };
-    (lines $($other:tt)*) => {
-        compile_error!("after its handler an operation can have `, stateful`, and then `, batched` if it is for a `grid` or `, zero_copy` if it is for a `block`")
+    (lines $text:ident grid $op:ident $(stateful)? batched) => {
+        $crate::__private::describe_batches::<Self, <$op as $crate::Operation>::Input, <$op as $crate::Operation>::Output>($text)
     };
+    (lines $text:ident block $op:ident $(stateful)? zero_copy) => { $text.str("zero_copy\n") };
+    (lines $($other:tt)*) => {};
     (width thread) => { $crate::__private::OneThread };
     (width block) => { $crate::__private::BlockWide };
     (width grid) => { $crate::__private::GridWide };
@@ -297,19 +301,23 @@ macro_rules! __program {
         let _: $crate::__program!(width $width);
     };
     (run $call:tt $width:ident $op:ident $buffers:tt $error:tt $handler:path, stateful $(, $flag:ident)*) => {
-        $crate::__program!(form [$($flag)*] $op $buffers [$call $width $error $handler, stateful]);
+        $crate::__program!(form $width [$($flag)*] $op $buffers [$call $width $error $handler, stateful]);
     };
     (run $call:tt $width:ident $op:ident $buffers:tt $error:tt $handler:path $(, $flag:ident)*) => {
-        $crate::__program!(form [$($flag)*] $op $buffers [$call $width $error $handler]);
+        $crate::__program!(form $width [$($flag)*] $op $buffers [$call $width $error $handler]);
     };
-    (form [batched] $op:ident [] [$($rest:tt)*]) => {
+    (form $width:ident [] $op:ident $buffers:tt [$($rest:tt)*]) => {
+        $crate::__program!(call [$op, new, output] $buffers $($rest)*);
+    };
+    (form block [zero_copy] $($rest:tt)*) => { $crate::__program!(form block [] $($rest)*); };
+    (form grid [batched] $op:ident [] [$($rest:tt)*]) => {
         $crate::__program!(call [$crate::__private::BatchOf<$op>, of_batch, outputs] [] $($rest)*);
     };
-    (form [batched] $($other:tt)*) => {
-        compile_error!("a `batched` operation cannot have buffers");
-    };
-    (form $flags:tt $op:ident $buffers:tt [$($rest:tt)*]) => {
-        $crate::__program!(call [$op, new, output] $buffers $($rest)*);
+    (form $width:ident [$($flag:ident)*] $op:ident $($rest:tt)*) => {
+        compile_error!(concat!(
+            "`", stringify!($op), "` cannot have `", stringify!($(, $flag)*), "`: after a handler can come `, stateful`, ",
+            "and then `, batched` for a `grid` operation without buffers, or `, zero_copy` for a `block` operation"
+        ));
     };
     (
         call [$op:ty, $new:ident, $view:ident] [$($buffer:ty),*]

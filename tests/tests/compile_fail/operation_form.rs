@@ -19,7 +19,6 @@ warpmail::program! {
     block Misspelt(u8) -> () = on_block, zerocopy;
 }
 
-#[allow(dead_code)]
 fn on_grid(_: &mut Grid<Whole>, _: &[u8], _: Shared<[u8]>, _: &[u8]) -> Result<(), Failure> {
     Ok(())
 }
@@ -27,6 +26,17 @@ fn on_grid(_: &mut Grid<Whole>, _: &[u8], _: Shared<[u8]>, _: &[u8]) -> Result<(
 warpmail::program! {
     struct Whole;
     grid Many(u8, In<u8>) -> u8 = on_grid, batched;
+}
+
+fn on_slices(_: &mut Grid<Uneven>, _: &[u8], _: Shared<[u8]>) -> Result<(), Failure> {
+    Ok(())
+}
+
+warpmail::program! {
+    struct Uneven {
+        max_batch: 9,
+    }
+    grid AnyLength([u8]) -> u8 = on_slices, batched;
 }
 
 fn main() {}

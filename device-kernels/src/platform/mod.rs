@@ -23,7 +23,12 @@ pub(crate) fn whole_grid_on_one_thread() -> bool {
 /// Calls `body` with each index below `count`, spread over the workers, without a barrier.
 #[inline(always)]
 pub(crate) fn spread(count: usize, mut body: impl FnMut(usize)) {
-    pipeline::<1, ()>(count, |_| (), |index, ()| body(index));
+    pipeline::<1, ()>(
+        count,
+        |_| (),
+        #[inline(always)]
+        |index, ()| body(index),
+    );
 }
 
 /// Like [`spread`], but each thread has `DEPTH` loads in flight before it uses the first.

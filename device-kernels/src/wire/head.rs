@@ -157,6 +157,12 @@ impl RequestHead {
         self.0.low & !Self::BATCH < bytes
     }
 
+    /// The same for a whole block or grid: it needs nothing but its bytes to start.
+    #[inline(always)]
+    pub const fn is_for_grid_below(self, bytes: u32) -> bool {
+        self.0.low & !(Self::BATCH | Self::BLOCK | Self::WRITES | Self::ZERO_COPY) < bytes
+    }
+
     /// The operation's number.
     #[inline(always)]
     pub const fn op(self) -> u32 {

@@ -20,6 +20,8 @@ use crate::wire::{COPY_CELLS, Launch, NARROW_CELLS, OVERFLOW_LINE, PushCheck, WI
 const FIRST_READ_CYCLES: u32 = 2400;
 /// Turns of the control warp that go into one measurement.
 const SAMPLES: u32 = 256;
+/// The longest pause between two turns of a polling warp: about 20 us.
+const PAUSE_CYCLES: u32 = 40_000;
 
 unsafe extern "C" {
     fn warpmail_v1_init(state: *mut u8);
@@ -96,6 +98,7 @@ unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
     let role = warp::uniform(u32::from(platform::polls()) * (1 + workers::thread() as u32 / 32));
     if role > 0 {
         match role {
+            1 if follower => members::watch_for_closing(block),
             _ if follower => {}
             1 => watch(block),
             _ if role - 2 < launch.scouts => poll(block, role as usize - 2, launch.scouts),
@@ -160,6 +163,7 @@ fn set_rate(block: &BlockState, read_cycles: u32) {
 fn watch(block: &BlockState) {
     let (mut control, mut turns, mut fastest) = (ControlWarp::NEW, 0_u32, u32::MAX);
     loop {
+        pause(block);
         let start = cycles();
         if control.turn(block) == PollResult::Left {
             return;
@@ -192,6 +196,7 @@ fn poll(block: &BlockState, index: usize, scouts: u32) {
     };
     let (narrow_share, wide_share) = (share(scouts), share(wide_scouts));
     while warp::uniform(block.ending.leaving.load(Relaxed)) == 0 {
+        pause(block);
         let width = warp::uniform(block.polling.width.load(Relaxed));
         let rate = warp::uniform(block.polling.rate.load(Relaxed));
         if width as usize <= NARROW_CELLS {
@@ -201,6 +206,20 @@ fn poll(block: &BlockState, index: usize, scouts: u32) {
             await_turn(rate - rate / 16, wide_share);
             scout.look::<{ COPY_CELLS / 32 }>(block, width);
         } else {
+            platform::relax();
+        }
+    }
+}
+
+/// Stays off the bus while a request runs whose reply is likely to need a fence. With a read of the
+/// same SM on its way, such a request takes a microsecond longer.
+#[inline(always)]
+fn pause(block: &BlockState) {
+    let paused = || block.claim.peek() == (block.polling.paused_for.load(Relaxed), true);
+    if warp::uniform(paused().into()) != 0 {
+        let start = cycles();
+        while warp::uniform((paused() & (cycles().wrapping_sub(start) < PAUSE_CYCLES)).into()) != 0
+        {
             platform::relax();
         }
     }

@@ -4,7 +4,7 @@ use core::hint::{cold_path, select_unpredictable};
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::{outcome, status};
-use crate::platform::{pipeline, spread, workers};
+use crate::platform::{pipeline, spread, warp, workers};
 use crate::serve::execute::program::run_thread;
 use crate::serve::execute::reply::{BODY_CELLS, head_for, publish_batch};
 use crate::serve::execute::staging::stage;
@@ -42,19 +42,25 @@ impl Heads {
         workers::THREADS == 1 || workers::thread() >= WINDOW
     }
 
-    /// The window entry of a reader's cell number `step`, and its place in the head.
+    /// Gives the window entry of a reader's cell number `step`, and its place in the head.
     #[inline(always)]
-    fn place(step: usize) -> (usize, usize) {
-        let cell = step * Self::READERS + workers::thread() % WINDOW;
-        (cell / HEAD_CELLS % WINDOW, cell % HEAD_CELLS)
+    fn places() -> impl Fn(usize) -> (usize, usize) {
+        // Without the shuffle the driver's compiler works every address out once for the lease, and
+        // holds them in registers that handlers then lack.
+        let thread = warp::swap(workers::thread() as u32, 0) as usize;
+        move |step| {
+            let cell = step * Self::READERS + thread % WINDOW;
+            (cell / HEAD_CELLS % WINDOW, cell % HEAD_CELLS)
+        }
     }
 
     /// Starts to read `count` heads from that of request `seq` on.
     #[inline(always)]
     fn read(block: &BlockState, seq: u32, count: u32) -> Self {
         let (ring, mut heads) = (&block.info().requests, Self::NONE);
+        let place = Self::places();
         for (step, cell) in heads.0.iter_mut().enumerate() {
-            let (entry, index) = Self::place(step);
+            let (entry, index) = place(step);
             if entry < ring.geometry.slots().min(count as usize) {
                 *cell = ring.head(seq as usize + entry)[index].load();
             }
@@ -166,10 +172,10 @@ impl Window {
     #[inline(always)]
     fn stage(&mut self, block: &BlockState, heads: &Heads) -> bool {
         let (backlog, mut long) = (block.backlog(), block.info().requests.geometry.fenced(0));
-        let (mut missing, mut alone) = (u32::MAX, u32::MAX);
+        let (mut missing, mut alone, place) = (u32::MAX, u32::MAX, Heads::places());
         // From the last to the first, so that the least entries are left.
         for step in (0..heads.0.len()).rev() {
-            let ((entry, index), cell) = (Heads::place(step), heads.0[step]);
+            let ((entry, index), cell) = (place(step), heads.0[step]);
             if Heads::is_reader() {
                 // SAFETY: each cell of each entry belongs to one thread.
                 unsafe {

@@ -1,9 +1,10 @@
 //! Writing replies. The device writes every tagged cell through [`ReplyWriter`].
 
 use core::hint::cold_path;
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::{DELIVERED, status};
-use crate::platform::{pipeline, pipeline_on, spread, workers};
+use crate::platform::{has_grid, pipeline, pipeline_on, spread, workers};
 use crate::serve::lease::block::{BlockState, WINDOW};
 use crate::serve::lease::job::Job;
 use crate::wire::{
@@ -64,7 +65,7 @@ impl ReplyWriter {
 /// # Safety
 /// The staging area reaches that far. It is aligned, and ends in a whole cell.
 #[inline(always)]
-pub unsafe fn staged<T>(from: *const u8, index: usize) -> T {
+unsafe fn staged<T>(from: *const u8, index: usize) -> T {
     // SAFETY: the caller's promise.
     unsafe { from.cast::<T>().add(index).read() }
 }
@@ -82,13 +83,14 @@ pub fn head_for(block: &BlockState, outcome: u64) -> ReplyHead {
 /// All workers write any reply to `job` from `from`, which is a staging area.
 #[inline(always)]
 pub fn publish(block: &BlockState, job: Job, head: ReplyHead, from: *const u8) {
-    if is_merged(block, job) {
+    if is_merged(job) {
         return publish_merged(block, job.seq, head, from);
     }
     let ring = &block.info().replies;
     let reply = ReplyWriter::new(job, head);
     let cells = head.0.cells();
     if head.0.fenced() && (head.status() != status::OK || head.value() & DELIVERED == 0) {
+        block.polling.paused_for.store(job.seq, Relaxed);
         pipeline::<8, Words>(
             head.0.bytes().div_ceil(16),
             // SAFETY: the cell is within the reply's length.
@@ -109,8 +111,8 @@ pub fn publish(block: &BlockState, job: Job, head: ReplyHead, from: *const u8) {
 
 /// Whether `job` stands for several requests to the grid.
 #[inline(always)]
-pub fn is_merged(block: &BlockState, job: Job) -> bool {
-    job.flags & Job::MERGED != 0 && block.has_queue()
+pub fn is_merged(job: Job) -> bool {
+    (workers::THREADS == 1 || has_grid()) && job.flags & Job::MERGED != 0
 }
 
 /// Gives each request of a grid's batch its share of a success, or the whole of a failure.

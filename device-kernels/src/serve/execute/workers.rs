@@ -8,7 +8,7 @@ use crate::serve::execute::batch::{self, Window};
 use crate::serve::execute::leave::{exit_after_panic, quit, reply_to_panic};
 use crate::serve::execute::program::{run_block, run_thread};
 use crate::serve::execute::queue;
-use crate::serve::execute::reply::{ReplyWriter, head_for, is_merged, publish, staged};
+use crate::serve::execute::reply::{ReplyWriter, head_for, is_merged, publish};
 use crate::serve::execute::staging::{fetch, follow_width};
 use crate::serve::grid::{blocks, permit, requests};
 use crate::serve::lease::block::BlockState;
@@ -20,7 +20,7 @@ use crate::wire::{CELL_BYTES, Column, RequestHead, Sizes};
 enum Prepared {
     /// Run the handler on this input.
     Run(*const u8, usize),
-    /// The outcome is in the block state already.
+    /// The request does not run here. A block that replies has its outcome in the block state.
     Answer,
     /// Nothing, so free the lane.
     Done,
@@ -89,11 +89,9 @@ impl Worker {
                 cold_path();
                 return reply_to_panic(block);
             }
-            if self.rank.is_some() {
-                requests::join(block, job.request, exit_after_panic);
-                if self.rank != Some(0) {
-                    break 0;
-                }
+            if self.rank.is_some_and(|rank| rank > 0) {
+                requests::report_done(block, job.request);
+                break 0;
             }
             self.answer(block, job);
             if block.has_queue() {
@@ -119,14 +117,26 @@ impl Worker {
         true
     }
 
+    /// Replies, once a grid's followers have ended the request.
     #[inline(always)]
     fn answer(&self, block: &BlockState, job: Job) {
         let (outcome, thread) = (block.outcome.get(), workers::thread());
         // SAFETY: the staging area holds a cell for each thread.
-        let payload = unsafe { staged(block.output.ptr().cast(), thread) };
+        let payload = unsafe {
+            block
+                .output
+                .ptr()
+                .cast::<[u32; 3]>()
+                .add(thread)
+                .read_volatile()
+        };
         // Success is status zero, so this also catches every failure.
         let long = outcome >= self.quick_below.into();
-        if long | job.request.has(RequestHead::WRITES) | is_merged(block, job) {
+        let unusual = long | job.request.has(RequestHead::WRITES) | is_merged(job);
+        if self.rank.is_some() {
+            requests::await_followers(block, job.request, exit_after_panic);
+        }
+        if unusual {
             cold_path();
             let head = head_for(block, outcome);
             return publish(block, job, head, block.output_for(head.0.bytes()));
@@ -134,23 +144,6 @@ impl Worker {
         // SAFETY: the column is this thread's, and the `output` service keeps a reply in its slot.
         unsafe { ReplyWriter::tagged(job, outcome as usize).put(self.column, thread, payload) };
     }
-}
-
-/// A follower waits for what the leader passes on, and tells whether that is a job to run. At the
-/// end of the lease it does not return.
-#[inline(always)]
-pub fn await_leader(block: &BlockState) -> bool {
-    let Some(request) = requests::receive(block) else {
-        blocks::leave_as_follower(block);
-    };
-    if request.has(requests::SKIP) {
-        cold_path();
-        take_params(block, request);
-        workers::sync();
-        requests::join(block, request, exit_after_panic);
-        workers::sync();
-    }
-    !request.has(requests::SKIP)
 }
 
 /// Gets `job`, or the next request of a backlog in its place, ready to run.
@@ -190,7 +183,10 @@ fn prepare(block: &BlockState, job: &mut Job, window: &mut Window) -> Prepared {
         return Prepared::Done;
     }
     let (input, len) = take_params(block, job.request);
-    if job.flags & Job::SUSPECT != 0 && refuse(block, *job) {
+    if job.flags & Job::SKIPPED != 0 {
+        workers::sync();
+        Prepared::Answer
+    } else if job.flags & Job::SUSPECT != 0 && refuse(block, *job) {
         Prepared::Answer
     } else {
         Prepared::Run(input, len)

@@ -44,6 +44,8 @@ pub fn start(block: &BlockState) -> bool {
         block.grid.tag.set(block.common().grid_tag.load(Relaxed));
         block.grid.failure.store(0, Relaxed);
         block.grid.width.set(1);
+        let join_cell = Cells::for_join(block).skip(info.rank).in_leader();
+        block.grid.join_cell.set(join_cell);
         if info.rank == 0 {
             members::open(block);
         }

@@ -74,7 +74,7 @@ impl Cells {
     #[inline(always)]
     pub fn for_join(block: &BlockState) -> Self {
         match block.clustered() {
-            true => Self::in_cluster(block, |_| CLUSTER_REQUEST, 0),
+            true => Self::in_cluster(block, |_| CLUSTER_REQUEST, 0).for_leader(),
             false => Self::in_device(block, |_| 2 * AREA),
         }
     }
@@ -105,6 +105,22 @@ impl Cells {
     pub fn for_leader(self) -> Self {
         let readers = [0, self.readers[1].min(1)];
         Self { readers, ..self }
+    }
+
+    /// Where the leader reads the first of them.
+    #[inline(always)]
+    pub fn in_leader(self) -> *const Cell {
+        match platform::has_cluster() && self.readers[1] != 0 {
+            true => cluster::in_block(self.first, 0),
+            false => self.first,
+        }
+    }
+
+    /// The same cells with the next tag, for an area that does not alternate.
+    #[inline(always)]
+    pub fn next(self, block: &BlockState) -> Self {
+        let tag = block.grid.tag.get() + 1;
+        Self { tag, ..self }
     }
 
     /// The same cells, for a block that sends its failure in place of data.

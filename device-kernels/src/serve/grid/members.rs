@@ -6,7 +6,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::platform::{now_ns, relax, release_to_blocks};
+use crate::platform::{now_ns, relax, release_to_blocks, workers};
 use crate::serve::lease::baton::Baton;
 use crate::serve::lease::block::BlockState;
 use crate::wire::{acquire, atomic::AtomicU64};
@@ -61,6 +61,26 @@ pub fn join(block: &BlockState) -> bool {
 #[inline(always)]
 pub fn closed(block: &BlockState) -> bool {
     word(block).load(Relaxed) & CLOSED != 0
+}
+
+/// A follower's control warp waits for that, and tells its workers, who need then poll only their cells.
+#[cfg(target_arch = "nvptx64")]
+#[inline(always)]
+pub fn watch_for_closing(block: &BlockState) {
+    // The workers may have found out by themselves and left, and the next lease opened the grid.
+    while difference(block, word(block).load(Relaxed)) == 0 {
+        relax();
+    }
+    block.ending.leaving.store(1, Relaxed);
+}
+
+/// [`closed`] for a follower that waits for a request. On the GPU it reads only the block state.
+#[inline(always)]
+pub fn found_closed(block: &BlockState) -> bool {
+    match workers::THREADS {
+        1 => closed(block),
+        _ => block.ending.leaving.load(Relaxed) != 0,
+    }
 }
 
 /// Sends the followers away, and tells whether this block was the first to.

@@ -4,6 +4,7 @@
 //! the next request whatever else it learns, and it leaves only once every follower has declined.
 //! There is at most one permit for each tag, and each follower answers it at most once.
 
+use core::hint::select_unpredictable;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::platform::workers;
@@ -61,11 +62,9 @@ pub fn withdraw(block: &BlockState) {
 #[inline(always)]
 pub fn read(cells: Cells) -> u32 {
     let cell = cells.read(0);
-    match cells.difference(&cell) {
-        0 => cell.0[0],
-        FAILED => WITHDRAWN,
-        _ => NOT_YET,
-    }
+    let difference = cells.difference(&cell);
+    let none = select_unpredictable(difference == FAILED, WITHDRAWN, NOT_YET);
+    select_unpredictable(difference == 0, cell.0[0], none)
 }
 
 /// A follower's first thread says whether it has `started` the request, or never will by itself.

@@ -4,20 +4,18 @@ use core::hint::cold_path;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::SMALL_BYTES;
-use crate::platform::{self, spread, warp, workers};
+use crate::platform::{spread, warp, workers};
 use crate::serve::grid::cells::Cells;
 use crate::serve::grid::exchange::{Abort, NEVER, Parts, collect, collect_quickly, give_way};
-use crate::serve::grid::members::closed;
+use crate::serve::grid::members::found_closed;
 use crate::serve::lease::block::BlockState;
 use crate::serve::lease::grid_state::{CLUSTER_REQUEST, GridState};
 use crate::serve::lease::job::Job;
 use crate::wire::{Head, RequestHead, Words, acquire, release};
 
 const THREADS: u32 = workers::THREADS as u32;
-/// A follower's reads of the request between two looks at whether the lease is over.
-const TRIES: u32 = if cfg!(loom) { 1 } else { 8 };
 /// On a request that is passed on: take its parameters, but do not run it.
-pub const SKIP: u32 = 1 << 31;
+const SKIP: u32 = 1 << 31;
 
 /// The cells of a request: its head, and then its message.
 #[inline(always)]
@@ -66,18 +64,22 @@ pub fn is_plain(request: RequestHead) -> bool {
     !request.has(RequestHead::PARAMS | RequestHead::READS)
 }
 
-/// A scout passes on the plain request that it has staged whole, padded to what the followers poll.
+/// A scout passes on the plain request that it has staged whole, padded to what the followers poll,
+/// and makes it the workers' job. `polled` are the cells of an earlier request.
 #[inline(always)]
-pub fn relay(block: &BlockState, job: Job) {
+pub fn relay(block: &BlockState, polled: Cells, job: Job) {
     const { assert!(crate::wire::QUEUED_BYTES / 8 < CLUSTER_REQUEST as usize) };
     warp::sync();
-    let cells = Cells::for_request(block, 1);
+    let cells = polled.next(block);
     let count = cells_of(job.request).max(block.grid.width.get());
     warp::spread(count, |index| {
         post(cells, index, job.request, block.input.ptr().cast())
     });
     warp::sync();
-    warp::first(|| passed_on(block, job, cells.tag));
+    warp::first(|| {
+        passed_on(block, job, cells.tag);
+        block.job.set(job);
+    });
 }
 
 /// The workers do the same for any other request.
@@ -100,9 +102,11 @@ pub fn broadcast(block: &BlockState, job: Job, skip: bool) {
     if block.clustered() && count > CLUSTER_REQUEST {
         cold_path();
         let polled = Cells::for_request(block, 1);
-        spread(width as usize, |index| {
-            post(polled, index as u32, request, from)
-        });
+        spread(
+            width as usize,
+            #[inline(always)]
+            |index| post(polled, index as u32, request, from),
+        );
     }
     workers::sync();
     if workers::first() {
@@ -123,26 +127,35 @@ pub fn learn_orders(block: &BlockState) -> Option<u32> {
     ((running >> 32) as u32 == (block.grid.asked.get() - 1) as u32).then_some(running as u32)
 }
 
-/// The end of a request. The leader may reply only when every block has read the request, which
-/// any exchange has proved, and when none can touch its buffers. The workers have just passed a barrier.
+/// The leader may reply only when every block has read the request, which any exchange has proved,
+/// and when none can touch its buffers. This tells whether the followers have yet to say so.
 #[inline(always)]
-pub fn join(block: &BlockState, request: RequestHead, abort: Abort) {
+fn needs_join(block: &BlockState, request: RequestHead) -> bool {
     let exchanged = block.grid.tag.get() != block.grid.asked.get();
-    if exchanged & !request.has(RequestHead::READS | RequestHead::WRITES) {
-        return;
-    }
-    let (cells, info) = (Cells::for_join(block).for_leader(), block.info());
-    if info.rank != 0 {
-        if workers::first() {
-            if request.has(RequestHead::WRITES) {
-                cold_path();
-                release(); // E5
-            }
-            cells.post(info.rank, [0; 2]);
+    !exchanged | request.has(RequestHead::READS | RequestHead::WRITES)
+}
+
+/// A follower's end of a request. Its workers have just passed a barrier.
+#[inline(always)]
+pub fn report_done(block: &BlockState, request: RequestHead) {
+    let cell = Cells::single(block.grid.join_cell.get(), 0).next(block);
+    if needs_join(block, request) & workers::first() {
+        if request.has(RequestHead::WRITES) {
+            cold_path();
+            release(); // E5
         }
+        cell.post(0, [0; 2]);
+    }
+}
+
+/// The leader's end of it, likewise.
+#[inline(always)]
+pub fn await_followers(block: &BlockState, request: RequestHead, abort: Abort) {
+    if !needs_join(block, request) {
         return;
     }
-    let (theirs, count) = (cells.skip(1), info.launch.grid_blocks - 1);
+    let theirs = Cells::for_join(block).skip(1);
+    let count = block.info().launch.grid_blocks - 1;
     // SAFETY: there are no words to keep.
     unsafe {
         if !collect_quickly::<1>(theirs, count, Parts::EMPTY) {
@@ -155,9 +168,9 @@ pub fn join(block: &BlockState, request: RequestHead, abort: Abort) {
     }
 }
 
-/// Stages the next request in a follower. `None` means that the lease is over.
+/// Stages the next request in a follower, and makes it the job. `None` means that the lease is over.
 #[inline(always)]
-pub fn receive(block: &BlockState) -> Option<RequestHead> {
+pub fn receive(block: &BlockState) -> Option<()> {
     let cells = Cells::for_request(block, 1);
     let width = width_after(block.job.get().request);
     let thread = workers::thread() as u32;
@@ -165,46 +178,54 @@ pub fn receive(block: &BlockState) -> Option<RequestHead> {
     if workers::first() {
         begin(block, cells.tag);
     }
-    let (mut missing, mut is_over) = (thread < width, false);
-    loop {
-        if missing && let Some([Words([low, high, ..])]) = cells.poll([thread], TRIES) {
-            missing = false;
-            if thread == 0 {
-                let request = RequestHead(Head { low, high });
-                let flags = u32::from(request.0.bytes() > SMALL_BYTES) * Job::LONG;
-                block.job.set(Job::new(request, 0, flags));
-            } else {
-                let staging = block.input.ptr().cast::<[u32; 2]>();
-                // SAFETY: staging is longer than any width, and each index belongs to one thread.
-                unsafe { staging.add(thread as usize - 1).write([low, high]) };
+    let (mut missing, mut wants_more) = (false, false);
+    if thread < width {
+        // A request takes as long as its slowest follower, so this loop has no pauses.
+        let Words([low, high, ..]) = loop {
+            let (is_over, cell) = (found_closed(block), cells.read(thread));
+            missing = cells.difference(&cell) != 0;
+            if !missing | is_over {
+                break cell;
             }
+            give_way(block);
+        };
+        if thread == 0 {
+            let request = RequestHead(Head { low, high });
+            wants_more = (request.0.bytes() as u32 > 8 * (width - 1))
+                | request.has(SKIP | RequestHead::READS);
+            block.job.set(Job::new(request, 0, 0));
+        } else {
+            let staging = block.input.ptr().cast::<[u32; 2]>();
+            // SAFETY: staging is longer than any width, and each index belongs to one thread.
+            unsafe { staging.add(thread as usize - 1).write([low, high]) };
         }
-        if !workers::any(missing) {
-            break;
-        }
-        if workers::any(is_over) {
-            return None;
-        }
-        give_way(block);
-        // The last thread seldom has a cell to read, so the others go on polling while it looks.
-        is_over = platform::opaque(thread) == THREADS - 1 && closed(block);
     }
+    if !workers::any(missing | wants_more) {
+        return Some(());
+    }
+    cold_path();
     let request = block.job.get().request;
-    let count = cells_of(request);
-    if (count > width) | request.has(RequestHead::READS) {
-        cold_path();
-        if count > width {
-            let message = Parts {
-                first: block.input_for(request).cast(),
-                words: 2,
-            };
-            let all = Cells::single(Cells::for_request(block, count).first, cells.tag);
-            // SAFETY: staging holds the longest request.
-            unsafe { collect(block, all.skip(1), count - 1, message, NEVER)? };
-        }
-        if request.has(RequestHead::READS) {
-            acquire(); // E4
-        }
+    if workers::any(missing) {
+        return None;
     }
-    Some(request)
+    let count = cells_of(request);
+    if count > width {
+        let message = Parts {
+            first: block.input_for(request).cast(),
+            words: 2,
+        };
+        let all = Cells::single(Cells::for_request(block, count).first, cells.tag);
+        // SAFETY: staging holds the longest request.
+        unsafe { collect(block, all.skip(1), count - 1, message, NEVER)? };
+    }
+    if request.has(RequestHead::READS) {
+        acquire(); // E4
+    }
+    if workers::first() {
+        let flags = (u32::from(request.0.bytes() > SMALL_BYTES) * Job::LONG)
+            | (u32::from(request.has(SKIP)) * Job::SKIPPED);
+        block.job.set(Job::new(request, 0, flags));
+    }
+    workers::sync();
+    Some(())
 }

@@ -73,6 +73,8 @@ pub struct Polling {
     /// Cells that scouts read, and the cells of the last request.
     pub width: AtomicU32,
     pub last_cells: Var<u32>,
+    /// The last request that is better off with no reads of the host's memory beside it.
+    pub paused_for: AtomicU32,
     /// Turns for each scout in 2^32 cycles.
     #[cfg(target_arch = "nvptx64")]
     pub rate: AtomicU32,

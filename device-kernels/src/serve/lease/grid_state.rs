@@ -3,13 +3,15 @@
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use crate::serve::lease::var::Var;
-use crate::wire::{Head, MAX_BATCH, QUEUED_BYTES, RequestHead, Words};
+use crate::wire::{Cell, Head, MAX_BATCH, QUEUED_BYTES, RequestHead, Words};
 
 /// This block's place in the grid's protocol.
 pub struct GridState {
     /// The last tag that the grid used, and what that was when the running request began.
     pub tag: Var<u64>,
     pub asked: Var<u64>,
+    /// In a follower: where it says that it has ended a request.
+    pub join_cell: Var<*const Cell>,
     /// In the leader: the cells of the next request that followers poll.
     pub width: Var<u32>,
     /// In the leader: whether followers may start the next request by themselves (E15).

@@ -50,6 +50,7 @@ pub unsafe fn set_up(block: &BlockState, launch: &Launch, index: u32) {
     block.ending.leaving.store(0, Relaxed);
     block.ending.panicked.store(0, Relaxed);
     block.ending.order.set(LeaseOrder::new(Order::Leave, 0));
+    block.polling.paused_for.store(u32::MAX, Relaxed);
     block.polling.last_cells.set(HEAD_CELLS as u32);
     if block.has_queue() {
         block.job.set(Job::order(0, 0));

@@ -37,6 +37,8 @@ impl Job {
     pub const MERGED: u32 = 1024;
     /// The followers' permit is to be withdrawn.
     pub const WITHDRAW: u32 = 2048;
+    /// The leader has refused the request, so a follower only takes its parameters.
+    pub const SKIPPED: u32 = 4096;
 
     #[inline(always)]
     pub fn new(request: RequestHead, seq: u32, flags: u32) -> Self {

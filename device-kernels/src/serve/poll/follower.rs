@@ -1,14 +1,14 @@
 //! A follower gets its next job: from the leader, or from the timed copy if requests are pushed.
 
+use core::hint::select_unpredictable;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::platform::{warp, workers};
 use crate::serve::execute::staging::follow_width;
-use crate::serve::execute::workers::await_leader;
 use crate::serve::grid::cells::Cells;
 use crate::serve::grid::exchange::give_way;
 use crate::serve::grid::permit::{self, NOT_YET, WITHDRAWN};
-use crate::serve::grid::{members, requests};
+use crate::serve::grid::{blocks, members, requests};
 use crate::serve::lease::block::BlockState;
 use crate::serve::lease::job::Job;
 use crate::serve::poll::snapshot::Snapshot;
@@ -21,7 +21,10 @@ const OVERTAKEN: u32 = WITHDRAWN - 1;
 /// kernel holds the handlers once. At the end of the lease it does not return.
 #[inline(always)]
 pub fn await_job(block: &BlockState) {
-    while !(permit::followers_poll(block) && start_alone(block) || await_leader(block)) {}
+    if !(permit::followers_poll(block) && start_alone(block)) && requests::receive(block).is_none()
+    {
+        blocks::leave_as_follower(block);
+    }
 }
 
 /// The workers' first warp polls the copy, and all learn whether it has staged a request.
@@ -46,29 +49,42 @@ fn watch<const ROWS: usize>(block: &BlockState, width: u32) -> bool {
         let snapshot = Snapshot::<ROWS>::read(copy, width, seq);
         let (head, closed, news) = (
             relayed.read(0),
-            members::closed(block),
+            members::found_closed(block),
             permit::read(permit),
         );
+        let overtaken = (relayed.difference(&head) == 0) | closed;
+        let news = warp::uniform(select_unpredictable(overtaken, OVERTAKEN, news));
+        // A request takes as long as its slowest follower, so an idle turn ends here.
+        if (news == seq) & !snapshot.next_has_begun() {
+            give_way(block);
+            continue;
+        }
         if seq != NOT_YET
             && let Some(request) = snapshot.next_whole()
             && requests::is_plain(request)
         {
             snapshot.stage_at(block.input.ptr().cast());
-            warp::first(|| {
-                permit::answer(block, permit, true); // E15
-                block.job.set(Job::new(request, 0, 0));
-                requests::begin(block, relayed.tag);
-            });
+            warp::first(
+                #[inline(always)]
+                || {
+                    permit::answer(block, permit, true); // E15
+                    block.job.set(Job::new(request, 0, 0));
+                    requests::begin(block, relayed.tag);
+                },
+            );
             return true;
         }
-        let overtaken = (relayed.difference(&head) == 0) | closed;
-        seq = warp::uniform(if overtaken { OVERTAKEN } else { news });
-        match seq {
-            OVERTAKEN => return false,
-            WITHDRAWN => break,
-            _ => give_way(block),
+        seq = news;
+        if matches!(seq, OVERTAKEN | WITHDRAWN) {
+            break;
         }
+        give_way(block);
     }
-    warp::first(|| permit::answer(block, permit, false)); // E15
+    if seq == WITHDRAWN {
+        warp::first(
+            #[inline(always)]
+            || permit::answer(block, permit, false), // E15
+        );
+    }
     false
 }

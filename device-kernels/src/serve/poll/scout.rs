@@ -5,6 +5,7 @@
 //! that ends in one vote, and a scout runs a small `thread` request itself.
 
 use core::hint::cold_path;
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::status;
 use crate::platform::warp::{self, Each};
@@ -12,6 +13,7 @@ use crate::platform::{self, workers};
 use crate::serve::execute::program::run_inlined;
 use crate::serve::execute::reply::ReplyWriter;
 use crate::serve::execute::staging::follow_width;
+use crate::serve::grid::cells::Cells;
 use crate::serve::grid::requests;
 use crate::serve::lease::block::{BlockState, ScoutStaging};
 use crate::serve::lease::job::Job;
@@ -54,18 +56,17 @@ impl<const ROWS: usize> Snapshot<ROWS> {
             suspect = block.maybe_cancelled(seq);
         }
         self.stage_at(block.input.ptr().cast());
-        let mut flags =
+        let flags =
             flags | (u32::from(!whole) * Job::PARTIAL) | (u32::from(suspect) * Job::SUSPECT);
-        if block.in_grid() && warp::uniform(flags) == 0 && requests::is_plain(request) {
-            flags = Job::RELAYED;
-            requests::relay(block, Job::new(request, seq, flags));
-        }
         // Every thread writes the same value, which is quicker than choosing one.
         block.job.set(Job::new(request, seq, flags));
         if request.has(RequestHead::FENCED | RequestHead::READS) {
             acquire(); // E3, E4
         }
         workers::wake();
+        if request.has(RequestHead::FENCED | RequestHead::WRITES) {
+            block.polling.paused_for.store(seq, Relaxed);
+        }
         PollResult::Posted
     }
 }
@@ -76,6 +77,8 @@ pub struct Scout<'a> {
     staging: &'a ScoutStaging,
     /// Where each thread's cell of a reply goes.
     columns: Each<Column>,
+    /// Where the grid's followers wait for a request, if this is its lane.
+    followers: Option<Cells>,
 }
 
 impl<'a> Scout<'a> {
@@ -87,6 +90,8 @@ impl<'a> Scout<'a> {
             copy: (info.requests).copy(index.min(info.launch.copies as usize - 1)),
             staging: block.scout(index),
             columns: Each::new(|thread| info.replies.column(thread)),
+            followers: (warp::uniform(block.in_grid().into()) != 0)
+                .then(|| Cells::for_request(block, 1)),
         }
     }
 
@@ -112,7 +117,16 @@ impl<'a> Scout<'a> {
                 None => return PollResult::Nothing,
             }
         }
-        if ROWS == 1
+        if platform::has_grid()
+            && let Some(cells) = self.followers
+        {
+            if request.is_for_grid_below(small_below) && block.claim.take(seq) {
+                snapshot.stage_at(block.input.ptr().cast());
+                requests::relay(block, cells, Job::new(request, seq, Job::RELAYED));
+                workers::wake();
+                return PollResult::Posted;
+            }
+        } else if ROWS == 1
             && request.is_plain_below(small_below)
             && let Some(turn) = self.serve(block, Job::new(request, seq, 0))
         {

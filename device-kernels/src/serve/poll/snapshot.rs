@@ -103,14 +103,17 @@ impl<const ROWS: usize> Snapshot<ROWS> {
         })
     }
 
+    /// Whether the first cell is of the request at the cursor.
+    #[inline(always)]
+    pub fn next_has_begun(&self) -> bool {
+        self.cells.word(0, |rows| rows[0].tag()) & 0xffff == head_tag(self.cursor)
+    }
+
     /// The request at the cursor, if the cells hold all of it.
     #[inline(always)]
     pub fn next_whole(&self) -> Option<RequestHead> {
-        if self.cells.word(0, |rows| rows[0].tag()) & 0xffff != head_tag(self.cursor) {
-            return None;
-        }
         let head = Head::unpack(self.tags());
-        let sound = self.all_of(self.cursor) || self.request().is_some();
+        let sound = self.all_of(self.cursor) || self.next_has_begun() && self.request().is_some();
         (sound & head.within(self.reach)).then_some(RequestHead(head))
     }
 

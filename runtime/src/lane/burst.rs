@@ -17,9 +17,9 @@ use crate::memory::Line;
 use crate::sync::Ordering::{Acquire, Relaxed};
 
 /// The most requests that go out under one guard, and the most replies that are taken at once.
-pub const BURST: usize = 32;
-/// How many heads ahead their cache lines are asked for.
-const LOOKAHEAD: usize = 8;
+pub const BURST: usize = 64;
+/// How many replies ahead their cache lines are asked for. Those of requests are a burst ahead.
+const LOOKAHEAD: usize = 16;
 
 /// The payload of a reply's head, and some bytes to spare.
 pub type HeadBytes = [u8; 64];
@@ -84,7 +84,7 @@ impl WriteGuard<'_> {
         release();
         let Some(stores) = &parts.combined else {
             for (at, head) in (first..).zip(heads) {
-                prefetch_to_write(&ring.head(at + LOOKAHEAD)[0]);
+                prefetch_to_write(&ring.head(at + BURST)[0]);
                 store_head(ring.head(at), head);
             }
             return count;

@@ -182,7 +182,7 @@ fn search_for<
         let mut best = room.part(|room| &room[..blocks * count]);
         let replies = cx.raw_gather_last(&mut best, |block, rank, shard, mut part| {
             let keys = block
-                .raw_scratch::<u64>(MOST * PER_BLOCK + work_words(PER_BLOCK))?
+                .raw_scratch::<u64>(MOST * (PER_BLOCK + work_words::<1, 8>()))?
                 .as_mut_ptr()
                 .cast::<u64>();
             stage::<1>(block, PER_BLOCK, |at, _| {
@@ -192,34 +192,35 @@ fn search_for<
                 }
             });
             let (part, work) = (part.as_mut_ptr().cast::<u64>(), keys.add(MOST * PER_BLOCK));
-            for query in 0..count {
-                let key = |at| *keys.add(query * PER_BLOCK + at);
-                smallest::<1, 8>(block, PER_BLOCK, key, work, |rank, key| {
-                    part.add(query * NEIGHBOURS + rank).write(key)
-                });
-            }
+            let index = |query, at| query * PER_BLOCK + at;
+            smallest::<1, 8, MOST>(block, (keys, PER_BLOCK), index, work, |query, rank, key| {
+                if query < count {
+                    part.add(query * NEIGHBOURS + rank).write(key);
+                }
+            });
             Ok(())
         })?;
         if replies {
             let work = cx
-                .raw_scratch::<u64>(work_words(MOST_BLOCKS * NEIGHBOURS))?
+                .raw_scratch::<u64>(MOST * work_words::<NEIGHBOURS, 4>())?
                 .as_mut_ptr()
                 .cast();
             let (best, out) = (
                 best.as_mut_ptr().cast::<u64>(),
                 out.as_mut_ptr().cast::<Neighbour>(),
             );
-            for query in 0..count {
-                // Each block's part has the ten keys of every query in turn.
-                let others = |at: usize| (at as u32 / NEIGHBOURS as u32) as usize * (count - 1);
-                let key = |at| *best.add(at + (others(at) + query) * NEIGHBOURS);
-                smallest::<NEIGHBOURS, 4>(cx, blocks * NEIGHBOURS, key, work, |rank, key| {
+            // Each block's part has the ten keys of every query in turn.
+            let others = |at: usize| (at as u32 / NEIGHBOURS as u32) as usize * (count - 1);
+            let index = |query: usize, at| at + (others(at) + query.min(count - 1)) * NEIGHBOURS;
+            let keys = (best.cast_const(), blocks * NEIGHBOURS);
+            smallest::<NEIGHBOURS, 4, MOST>(cx, keys, index, work, |query, rank, key| {
+                if query < count {
                     out.add(query * NEIGHBOURS + rank).write(Neighbour {
                         id: key as u32,
                         distance: f32::from_bits((key >> 32) as u32),
                     });
-                });
-            }
+                }
+            });
         }
     }
     Ok(())
@@ -227,7 +228,11 @@ fn search_for<
 
 /// The scratch that [`search`] takes: the blocks' keys, and the larger of its two selections.
 const fn scratch_bytes(per_block: usize, most_blocks: usize, batch: usize) -> usize {
-    let all = most_blocks * NEIGHBOURS;
-    let (first, second) = (batch * per_block + work_words(per_block), work_words(all));
-    size_of::<u64>() * (batch * all + if first > second { first } else { second })
+    let (first, second) = (
+        per_block + work_words::<1, 8>(),
+        work_words::<NEIGHBOURS, 4>(),
+    );
+    size_of::<u64>()
+        * batch
+        * (most_blocks * NEIGHBOURS + if first > second { first } else { second })
 }

@@ -4,6 +4,8 @@
 //! answer, and usually only about a dozen keys are within that bound. A warp counts the ones below
 //! each of those, which gives its place.
 
+use core::array::from_fn;
+
 use warpmail::{Block, Handlers};
 
 use super::NEIGHBOURS;
@@ -82,66 +84,94 @@ pub unsafe fn stage<const EACH: usize>(
     block.sync();
 }
 
-/// Calls `place(rank, key)` for each of the ten smallest of `len` keys, each on one thread.
+/// Calls `place(list, rank, key)` for each of the ten smallest keys of `LISTS` lists, each on one
+/// thread. A list has `len` keys, and `index(list, at)` finds one in `keys`. The lists share barriers.
 ///
 /// # Safety
-/// The keys differ from each other, and come in sorted runs of `RUN`: at most `RUNS` for each group.
-/// `work` is [`work_words`] of scratch, which nothing else uses but the call before. Calls of `place` do not race.
+/// A list's keys differ from each other, and come in sorted runs of `RUN`: at most `RUNS` for each
+/// group. Indices fit 16 bits. `work` is [`work_words`] of scratch for each list, which nothing else
+/// uses. Calls of `place` do not race.
 #[inline(always)]
-pub unsafe fn smallest<const RUN: usize, const RUNS: usize>(
+pub unsafe fn smallest<const RUN: usize, const RUNS: usize, const LISTS: usize>(
     block: &mut Block<impl Handlers>,
-    len: usize,
-    key: impl Fn(usize) -> u64,
+    (keys, len): (*const u64, usize),
+    index: impl Fn(usize, usize) -> usize,
     work: *mut u64,
-    place: impl Fn(usize, u64),
+    place: impl Fn(usize, usize, u64),
 ) {
-    let key = |at: usize| (at < len).then(|| key(at));
-    let distance = |at: usize| key(at).map_or(u32::MAX, |key| (key >> 32) as u32);
-    // SAFETY: the four areas are apart, within `work`, and read only in a later stage than wrote
-    // them. The loops around votes are the same for a whole warp.
+    const { assert!(WARPS == 1 || WARPS.is_multiple_of(LISTS)) };
+    // SAFETY: each list's four areas are apart, within `work`, and read only in a later stage than
+    // wrote them. The loops around votes are the same for a whole warp.
     unsafe {
-        let (minima, found) = (work.cast::<u32>(), work.add(work_words(0)));
-        let (bound, count) = (minima.add(GROUPS), minima.add(GROUPS + 1));
-        stage::<1>(block, GROUPS, |group, _| {
-            let heads = (0..RUNS).map(|run| distance((run * GROUPS + group) * RUN));
-            minima.add(group).write(heads.fold(u32::MAX, u32::min));
+        let distance = |list: usize, at: usize| match at < len {
+            true => (*keys.add(index(list, at)) >> 32) as u32,
+            false => u32::MAX,
+        };
+        let minima = |list: usize| work.add(list * work_words::<RUN, RUNS>()).cast::<u32>();
+        let (bound, count) = (
+            |list| minima(list).add(GROUPS),
+            |list| minima(list).add(GROUPS + 1),
+        );
+        let found = |list| count(list).add(1).cast::<u16>();
+        stage::<1>(block, LISTS * GROUPS, |at, _| {
+            let (list, group) = (at / GROUPS, at % GROUPS);
+            let heads = (0..RUNS).map(|run| distance(list, (run * GROUPS + group) * RUN));
+            minima(list)
+                .add(group)
+                .write(heads.fold(u32::MAX, u32::min));
         });
         stage::<LANES>(block, GROUPS, |group, lane| {
+            let mine: [u32; LISTS] = from_fn(|list| *minima(list).add(group));
             // Among equal distances the groups' order decides, so exactly one group is tenth.
-            let (mine, mut below) = (*minima.add(group), 0);
+            let mut below = [0; LISTS];
             for turn in 0..GROUPS / LANES {
-                let (other, theirs) = (turn * LANES + lane, *minima.add(turn * LANES + lane));
-                below += warp::votes((theirs < mine) | (theirs == mine) & (other < group));
+                let other = turn * LANES + lane;
+                for list in 0..LISTS {
+                    let (mine, theirs) = (mine[list], *minima(list).add(other));
+                    below[list] +=
+                        warp::votes((theirs < mine) | (theirs == mine) & (other < group));
+                }
             }
-            if (below == NEIGHBOURS as u32 - 1) & (lane == 0) {
-                bound.write(mine);
-                count.write(0);
+            for list in 0..LISTS {
+                if (below[list] == NEIGHBOURS as u32 - 1) & (lane == 0) {
+                    bound(list).write(mine[list]);
+                    count(list).write(0);
+                }
             }
         });
-        let bound = *bound;
+        let bounds: [u32; LISTS] = from_fn(|list| *bound(list));
         stage::<1>(block, GROUPS * RUNS * RUN, |at, _| {
-            if let Some(key) = key(at).filter(|key| (key >> 32) as u32 <= bound) {
-                found.add(warp::take_number(count) as usize).write(key);
+            let distances: [u32; LISTS] = from_fn(|list| distance(list, at));
+            for list in 0..LISTS {
+                if (at < len) & (distances[list] <= bounds[list]) {
+                    let number = warp::take_number(count(list)) as usize;
+                    found(list).add(number).write(index(list, at) as u16);
+                }
             }
         });
-        let (count, thread) = (*count, block.raw_thread().0 as u32);
-        let (mut at, lane) = (thread / LANES as u32, thread % LANES as u32);
-        while at < count {
-            let (mine, mut below, mut first) = (*found.add(at as usize), 0, 0);
-            while first < count {
-                let other = (first + lane).min(count - 1);
-                below += warp::votes((first + lane < count) & (*found.add(other as usize) < mine));
-                first += LANES as u32;
+        let thread = block.raw_thread().0 as u32;
+        let (warp, lane) = ((thread / LANES as u32) as usize, thread % LANES as u32);
+        for turn in 0..LISTS.div_ceil(WARPS) {
+            let list = turn + warp % LISTS;
+            let key = |at: u32| *keys.add(usize::from(*found(list).add(at as usize)));
+            let (count, mut at) = (*count(list), (warp / LISTS) as u32);
+            while at < count {
+                let (mine, mut below, mut first) = (key(at), 0, 0);
+                while first < count {
+                    let other = (first + lane).min(count - 1);
+                    below += warp::votes((first + lane < count) & (key(other) < mine));
+                    first += LANES as u32;
+                }
+                if (below < NEIGHBOURS as u32) & (lane == 0) {
+                    place(list, below as usize, mine);
+                }
+                at += WARPS.div_ceil(LISTS) as u32;
             }
-            if (below < NEIGHBOURS as u32) & (lane == 0) {
-                place(below as usize, mine);
-            }
-            at += WARPS as u32;
         }
     }
 }
 
-/// The scratch that [`smallest`] needs for `keys` keys.
-pub const fn work_words(keys: usize) -> usize {
-    GROUPS / 2 + 2 + keys
+/// The scratch that [`smallest`] needs for a list.
+pub const fn work_words<const RUN: usize, const RUNS: usize>() -> usize {
+    GROUPS / 2 + 1 + GROUPS * RUNS * RUN / 4
 }

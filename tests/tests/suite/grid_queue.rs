@@ -1,5 +1,6 @@
 //! How requests reach a grid's blocks, by each route: alone, from its queue, and in batches.
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
@@ -57,9 +58,14 @@ fn largest_batch(sizes: impl IntoIterator<Item = u32>) -> u32 {
 
 /// A scout may take one request before the queue has the others, so a full batch can take some tries.
 #[track_caller]
-fn reaches(most: u32, attempt: impl Fn() -> u32) {
-    let mut sizes = (0..100).map(|_| attempt());
-    assert_eq!(sizes.find(|size| *size >= most), Some(most));
+fn reaches(wanted: RangeInclusive<u32>, attempt: impl Fn() -> u32) {
+    let mut largest = 0;
+    for _ in 0..100 {
+        if largest < *wanted.start() {
+            largest = largest.max(attempt());
+        }
+    }
+    assert!(wanted.contains(&largest), "the largest batch had {largest}");
 }
 
 fn flips(runtime: &Runtime) -> u32 {
@@ -87,8 +93,10 @@ fn each_request_of_a_batch_gets_its_own_reply() {
     let _deadline = deadline();
     for builder in routes() {
         let runtime = QUEUED.start(builder);
-        reaches(8, || flips(&runtime));
-        reaches(8, || raises(&runtime));
+        // Followers that poll start the first request alone, and one that runs takes a place in the queue.
+        let full = 8 - u32::from(runtime.push_route().is_ok())..=8;
+        reaches(full.clone(), || flips(&runtime));
+        reaches(full, || raises(&runtime));
         let inputs = Vec::from_iter((1..20).map(|n| (n % 3 > 0).then_some(n)));
         for (reply, input) in together::<Halve>(&runtime, &inputs).into_iter().zip(inputs) {
             assert_eq!(reply.unwrap(), input.map(|n| n as u8 / 2));
@@ -100,7 +108,7 @@ fn each_request_of_a_batch_gets_its_own_reply() {
 fn a_batch_fits_the_longest_message() {
     let _deadline = deadline();
     let runtime = QUEUED.start(builder().grid_blocks(2).max_message_bytes(3999));
-    reaches(3, || raises(&runtime));
+    reaches(3..=3, || raises(&runtime));
 }
 
 #[test]
@@ -118,8 +126,8 @@ fn a_handler_in_cuda_takes_batches_up_to_its_limit() {
         runtime.client::<Flip>().unwrap().call(&[1, 2, 3]).unwrap(),
         [3, 2, 1, 0, 1]
     );
-    reaches(3, || flips(&runtime));
-    reaches(3, || raises(&runtime));
+    reaches(3..=3, || flips(&runtime));
+    reaches(3..=3, || raises(&runtime));
 }
 
 #[test]
@@ -139,7 +147,7 @@ fn a_failure_or_a_panic_goes_to_its_whole_batch_and_no_further() {
             Vec::from_iter(bad.into_iter().map(|(reply, _)| reply))
         };
         let many = |count: usize| count.min(2) as u32;
-        reaches(2, || {
+        reaches(2..=2, || {
             let failed = with(FAILS);
             let count = failed.len();
             for reply in failed {
@@ -148,13 +156,13 @@ fn a_failure_or_a_panic_goes_to_its_whole_batch_and_no_further() {
             }
             many(count)
         });
-        reaches(2, || {
+        reaches(2..=2, || {
             let sites = with(PANICS)
                 .into_iter()
                 .map(|reply| QUEUED.panicked(reply, "stamp"));
             many(sites.count())
         });
-        reaches(2, || {
+        reaches(2..=2, || {
             let errors = together::<Halve>(&runtime, &[Some(0); 5]).into_iter();
             let size = |error: Result<_>| error.unwrap_err().handler_error::<u64>().unwrap();
             many(largest_batch(errors.map(|error| size(error) as u32)) as usize)

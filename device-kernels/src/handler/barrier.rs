@@ -37,6 +37,11 @@ pub struct Filled {
     pub failure: u64,
 }
 
+// SAFETY: only the unsafe `exchange` follows the pointer. A `Reply` holds one, and is both.
+unsafe impl Send for Filled {}
+// SAFETY: as above.
+unsafe impl Sync for Filled {}
+
 impl Filled {
     /// Shares the parts, as [`exchange`] does.
     ///

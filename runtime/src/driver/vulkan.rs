@@ -2,7 +2,9 @@
 
 use std::ffi::CStr;
 use std::os::fd::{FromRawFd, OwnedFd};
+use std::panic::resume_unwind;
 use std::sync::{Mutex, PoisonError};
+use std::thread;
 
 use ash::khr::external_memory_fd;
 use ash::vk;
@@ -88,10 +90,19 @@ impl VulkanGpu {
         if let Some(gpu) = found.iter().find(|gpu| gpu.uuid == uuid) {
             return Ok(gpu);
         }
+        // Vulkan starts threads that outlast the runtime, and they take the name of their parent.
+        let parent = thread::Builder::new().name("vulkan".into());
+        let search = (parent.spawn(move || Self::search(uuid)))
+            .map_err(|cause| Error::system("start a thread", &cause))?;
+        let gpu = search.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+        Ok(*found.push_mut(Box::leak(Box::new(gpu))))
+    }
+
+    fn search(uuid: [u8; 16]) -> Result<Self> {
         let mut causes = Vec::new();
         for name in LIBRARIES {
             match load(name).and_then(|entry| Self::open(&entry, uuid, name == LOADER)) {
-                Ok(gpu) => return Ok(*found.push_mut(Box::leak(Box::new(gpu)))),
+                Ok(gpu) => return Ok(gpu),
                 Err(cause) => causes.push(format!("{name}: {cause}")),
             }
         }

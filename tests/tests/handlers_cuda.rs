@@ -365,7 +365,7 @@ fn grids_reduce_and_gather(language: &Language) {
     for count in [0, 1, 2, 100_000] {
         assert_eq!(
             call::<Triangle>(&runtime, &count).unwrap(),
-            (0..u64::from(count)).sum()
+            (0..u64::from(count)).sum::<u64>()
         );
     }
     // Each block adds its rank plus one to its shard, unless it is the one told to fail.

@@ -40,7 +40,7 @@ fn an_upload_can_be_larger_than_the_host_pool() {
         runtime.client::<Sum>().unwrap(),
         runtime.upload(&words).unwrap(),
     );
-    let expected = words.iter().copied().map(u64::from).sum();
+    let expected = words.iter().copied().map(u64::from).sum::<u64>();
     assert_eq!(sum.call_with(&(), buffer).unwrap().0, expected);
 }
 

@@ -151,7 +151,7 @@ fn a_flood_from_every_thread_is_delivered_or_counted_and_the_ring_recovers() {
         drop(runtime.pause(LONG).unwrap());
         eventually("all are accounted for", || {
             from_fn(|| events.try_recv()).for_each(|n| assert!(n < count && seen.insert(n)));
-            seen.len() as u64 + runtime.stats().events_dropped() - before == count.into()
+            seen.len() as u64 + runtime.stats().events_dropped() - before == u64::from(count)
         });
         assert!(seen.len() >= 3000, "{}", seen.len());
     }

@@ -322,7 +322,7 @@ fn padding_is_sent_as_zeros(language: Language) {
         runtime.client::<raw::Reverse>().unwrap().call(&inputs),
         runtime.client::<raw::ReverseWide>().unwrap().call(&inputs),
     ] {
-        assert!(cast_slice::<_, u8>(&reply.unwrap()) == cast_slice(&clean));
+        assert!(cast_slice::<_, u8>(&reply.unwrap()) == cast_slice::<_, u8>(&clean));
     }
 
     let clean = Vec::from_iter(ticks(1000).iter().map(Encoded::new));
@@ -337,7 +337,7 @@ fn padding_is_sent_as_zeros(language: Language) {
         .unwrap()
         .call(&inputs)
         .unwrap();
-    assert!(cast_slice::<_, u8>(&reply) == cast_slice(&clean));
+    assert!(cast_slice::<_, u8>(&reply) == cast_slice::<_, u8>(&clean));
 }
 
 fn the_device_refuses_invalid_inputs(language: Language) {

@@ -25,6 +25,9 @@
 //
 // It returns a Status, or a FailureOr<E> if its operation has the error E.
 //
+// WARPMAIL_OPERATION(Name, handler, after) also runs `Status after(context&)` after each reply. If the
+// handler takes the state, so does `after`.
+//
 // Nothing in warpmail::detail is stable.
 #pragma once
 

@@ -1,7 +1,8 @@
 //! The contract between a program and the serve loop. A test writes `include/warpmail/abi.cuh`
 //! from this file.
 //!
-//! A program is a PTX module without a kernel. It exports four C functions:
+//! A program is a PTX module without a kernel. It exports these C functions, and may leave out the
+//! last three:
 //!
 //! | Symbol | Type | Called by |
 //! |---|---|---|
@@ -9,6 +10,9 @@
 //! | `warpmail_v1_run_block` | [`Run`] | threads `0..BLOCK_THREADS`, for `block` and `grid` operations |
 //! | `warpmail_v1_init` | [`Init`] | one thread for each block, once, on zeroed state |
 //! | `warpmail_v1_describe` | [`Describe`] | one thread, once |
+//! | `warpmail_v1_has_after` | [`HasAfter`] | any thread |
+//! | `warpmail_v1_after` | [`After`] | threads `0..BLOCK_THREADS` of every block that served the request |
+//! | `warpmail_v1_begin` | [`After`], with flags in place of `op` | the same threads, before a lease's first request |
 //!
 //! It may call the functions that the `services!` list at the end of this file names, each
 //! prefixed with `warpmail_`. A change that breaks a released program needs a new [`VERSION`].
@@ -23,6 +27,9 @@
 //! shard TYPE
 //! scratch BYTES
 //! grid_blocks COUNT
+//! tables TYPE
+//! layer NAME WORD...
+//! split BLOCKS PART_BYTES STREAMS STREAM_BYTES
 //! op NAME thread|block|grid stateful|stateless INPUT OUTPUT BUFFER...
 //! error TYPE
 //! batched COUNT
@@ -39,6 +46,10 @@
 //! `grid_blocks` may be left out, and so may the last three lines, which belong to the operation before
 //! them. [`Run`] gets up to `COUNT` inputs of a batched operation end to end, and writes as many outputs.
 //! A long input of a `zero_copy` operation stays in the request ring.
+//!
+//! Only a program with weights has `tables`, `layer` or `split`. Its weights open with the struct of
+//! `tables`. Each `layer` is split over `BLOCKS` parts of `PART_BYTES`, which follow that struct, as
+//! `handler/primitives/plan.rs` lays them out. Another layout needs other words in `layer`.
 
 pub use crate::wire::{BLOCK_THREADS, EVENT_BYTES, EXCHANGE_BYTES, MAX_BATCH, SMALL_BYTES};
 
@@ -50,6 +61,10 @@ pub const PARTIAL_BYTES: usize = 32;
 pub const ERROR_BYTES: usize = 96;
 /// On the length of an output: it is at the address of the `destination` service already.
 pub const DELIVERED: u32 = 1 << 31;
+/// On the length of an output: the `reply` service has sent it.
+pub const REPLIED: u32 = 1 << 30;
+/// The copies of a large exchange in device memory. A line that many blocks poll is slow to write.
+pub const GRID_COPIES: u32 = 4;
 /// A flag of `exchange`: it also orders writes to buffers between blocks.
 pub const FENCE: u32 = 1;
 /// A flag of `exchange`: only rank 0 waits, and gets the parts and the others' failures. No
@@ -65,6 +80,18 @@ pub type Run = unsafe fn(op: u32, input: *const u8, len: u32, output: *mut u8) -
 pub type Init = unsafe fn(state: *mut u8);
 /// Writes as much of the manifest as fits, and returns its whole length.
 pub type Describe = unsafe fn(out: *mut u8, capacity: u32) -> u32;
+/// Non-zero if [`After`] has work for `op`, which is an operation's number or [`LEASE_BEGINS`].
+pub type HasAfter = unsafe fn(op: u32) -> u32;
+/// Works on after the reply to a request for `op`, or before a lease's first request. It has the lane
+/// to itself. Returns [`outcome`]; thread 0's counts.
+pub type After = unsafe fn(op: u32) -> u64;
+
+/// In place of an operation for [`HasAfter`]: a lease begins.
+pub const LEASE_BEGINS: u32 = 1 << 16;
+/// A flag of `begin`: the lane is the grid's.
+pub const IN_GRID: u32 = 1;
+/// A flag of `begin`: it is the lane's first lease with this program and these weights.
+pub const FIRST_LEASE: u32 = 2;
 
 /// A program compiled for the host.
 #[cfg(not(target_arch = "nvptx64"))]
@@ -76,6 +103,12 @@ pub struct Native {
     pub run_block: Run,
     /// Initialises a lane's state.
     pub init: Init,
+    /// Tells whether `after` has work.
+    pub has_after: HasAfter,
+    /// Works on after a reply.
+    pub after: After,
+    /// Works before a lease's first request.
+    pub begin: After,
 }
 
 /// How a request ended. The value that goes with each is named in brackets.
@@ -104,6 +137,8 @@ pub mod status {
     pub const INVALID_INPUT: u32 = 32;
     /// The handler read a stored encoding that has no value of its type.
     pub const INVALID_STORED: u32 = 33;
+    /// The handler named a stream that the program does not have (its number).
+    pub const NO_SUCH_STREAM: u32 = 34;
     /// The handler returned its operation's error, which is at `output` (its length in bytes). It
     /// differs from [`OK`] in one bit, so that one test finds both.
     pub const FAILED_WITH: u32 = 64;
@@ -118,6 +153,10 @@ pub const fn outcome(status: u32, value: u32) -> u64 {
 pub const EVENT_KIND: u32 = 0;
 /// On the `kind` of a log line: it holds no text, but a format's id and the raw arguments.
 pub const RAW_LINE: u32 = 8;
+/// The `kind` of the serve loop's own line about an [`After`] that failed. It holds the [`outcome`].
+pub const AFTER_FAILED: u32 = 17;
+/// The same for one that panicked. It holds a [`PanicSite`](crate::wire::PanicSite).
+pub const AFTER_PANICKED: u32 = 33;
 
 /// A buffer as a handler receives it. A one-dimensional buffer is a single row.
 #[derive(Clone, Copy, Debug, Default)]
@@ -185,6 +224,14 @@ macro_rules! services { ($then:ident) => { $then! {
     /// Where the host reads an output of over [`SMALL_BYTES`], aligned to 16; null in a grid. A
     /// handler that writes all of it there, having asked `output`, adds [`DELIVERED`] to its length.
     fn destination() -> *mut u8;
+    /// The program's weights in device memory, aligned to 256. They do not change during a lease.
+    fn weights() -> *const u8;
+    /// A number that differs between one set of weights and the next, and is not zero.
+    fn weights_version() -> u32;
+    /// The shared memory that follows the shard, for as much of the block's part of the weights as fits.
+    fn cache_bytes() -> u32;
+    /// The lane's streams, aligned to 128. They start zeroed, and a grid's blocks share them.
+    fn streams() -> *mut u8;
     /// The index of the lane.
     fn lane() -> u32;
     /// The calling block's place in the grid.
@@ -209,6 +256,22 @@ macro_rules! services { ($then:ident) => { $then! {
     /// Like `exchange` without flags, and slower, for any array of `len` bytes that each block has
     /// a copy of. Rank `r` fills up to `each` of them, from `r * each` on.
     fn exchange_any(all: *mut u8, len: u64, each: u64, failure: u64) -> u64;
+    /// The tag of the next exchange, which goes in steps so that blocks can work while they wait. It
+    /// cannot fail, and no thread may panic before its end. A barrier follows this. The tag of the
+    /// exchange after it is one more.
+    fn exchange_tag() -> u64;
+    /// Where `copy` of cell `index` is, or null if there is no such copy. The exchange has `count` cells
+    /// of 8 bytes, at most [`EXCHANGE_BYTES`] in all, and every block sends at least one. It has at most a
+    /// copy for each block, and at most [`GRID_COPIES`] unless the grid is a cluster.
+    fn exchange_target(tag: u64, count: u32, index: u32, copy: u32) -> *mut u8;
+    /// One thread sends `data` there. Each copy of each cell is sent once.
+    fn exchange_send(target: *mut u8, tag: u64, data: u64);
+    /// The last step: all cells are written `to` and `also` bytes into the scratch, which may be one
+    /// place, and the block passes a barrier.
+    fn exchange_receive(tag: u64, count: u32, to: u32, also: u32);
+    /// The last step of a block-wide handler that has succeeded, and would return `len`. It may
+    /// reply at once, and returns what the handler must add to its length: [`REPLIED`], or zero.
+    fn reply(len: u32) -> u32;
     /// Fails the running request and ends the lease. It does not return on the GPU.
     fn panic(file: *const u8, len: u32, line: u32);
 }}}

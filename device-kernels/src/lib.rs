@@ -19,6 +19,7 @@ extern crate std;
 pub mod abi;
 mod handler;
 mod math;
+pub mod nn;
 mod platform;
 #[cfg(any(not(target_arch = "nvptx64"), warpmail_serve))]
 mod serve;
@@ -42,6 +43,7 @@ pub use warpmail_derive::Message;
 /// What the macros and the runtime need. Nothing here is stable.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::handler::after::AfterCall;
     pub use crate::handler::batch::{BatchOf, describe_batches};
     pub use crate::handler::call::{
         BlockWide, Draft, GridWide, HandlerCall, HandlerWidth, INVALID_INPUT, OneThread, UNKNOWN,
@@ -57,6 +59,14 @@ pub mod __private {
         field_can_hold, zeroed,
     };
     pub use crate::handler::panic_note::PanicNote;
+    pub use crate::handler::primitives::layers::{HasLayers, Layer};
+    pub use crate::handler::primitives::plan::{Declared, Kind, Plan, Planned};
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub use crate::handler::primitives::{
+        matrix::Number,
+        tensors::{Tensor, Tensors},
+    };
+    pub use crate::handler::primitives::{part::Memory, scratch::Scratch};
     pub use crate::handler::safety::{Check, OtherHandler, SafeHandler};
     pub use crate::handler::{BufferList, Seal, describe_operation, describe_program};
     pub use crate::wire::MAX_BATCH;

@@ -45,7 +45,7 @@ pub enum ErrorKind {
     PoolFull,
     /// A pitch is below the width, or two shapes do not match.
     InvalidShape,
-    /// A rectangle or a range reaches outside its buffer.
+    /// A rectangle or a range reaches outside its buffer, or a model has no such stream.
     OutOfRange,
     /// A buffer cannot be used that way: it is read-only, an array, or overlaps one that is written.
     InvalidBuffer,
@@ -81,6 +81,8 @@ pub enum ErrorKind {
     Reset,
     /// A message holds what its type does not allow, such as a `bool` of 2 or an enum's unknown tag.
     InvalidMessage,
+    /// Weights are missing, or cannot be read or stored. The message names the tensor.
+    InvalidWeights,
 }
 
 /// What an error holds besides its text.

@@ -89,7 +89,7 @@ pub use memory::PushRoute;
 #[doc(hidden)]
 pub use memory::PushedMemory as __PushedMemory;
 #[cfg(not(target_arch = "nvptx64"))]
-pub use program::Program;
+pub use program::{Program, Weights};
 #[cfg(not(target_arch = "nvptx64"))]
 pub use runtime::{Builder, Runtime};
 #[cfg(not(target_arch = "nvptx64"))]
@@ -107,4 +107,4 @@ pub use warpmail_device::{
     Block, Failure, Float, Grid, Handlers, In, In2d, Level, Message, Operation, Out, Out2d,
     Payload, Reply, Rows, RowsMut, Shared, Spread, Thread, message, program,
 };
-pub use warpmail_device::{Handle, log};
+pub use warpmail_device::{Handle, log, nn, weights};

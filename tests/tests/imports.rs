@@ -24,7 +24,7 @@ fn needs_cargo_the_runtimes_imports_run_one_way() {
 
 #[test]
 fn needs_cargo_the_device_crates_imports_run_one_way() {
-    let top = ["serve", "handler", "abi", "platform", "wire", "math"];
+    let top = ["nn", "serve", "handler", "abi", "platform", "wire", "math"];
     let serve = [
         "serve/entry",
         "serve/poll",

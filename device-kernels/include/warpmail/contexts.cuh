@@ -80,6 +80,15 @@ public:
         return *aligned<const Params>(warpmail_params());
     }
 
+    // The version of the weights that this request sees. They stay in device memory.
+    WARPMAIL_INLINE const typename P::WeightTables& weights() const {
+        using Tables = typename P::WeightTables;
+        static_assert(Layout<Tables>::is_plain, "nothing checks the weights, so they can have no padding, bool or enum");
+        const void* first = warpmail_weights();
+        __builtin_assume(__isGlobal(first));
+        return *aligned<const Tables>(first);
+    }
+
     // The index of the lane that serves this request.
     WARPMAIL_INLINE size_t lane() const { return warpmail_lane(); }
 

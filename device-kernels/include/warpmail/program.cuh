@@ -1,8 +1,9 @@
-// From handlers' signatures to the four functions that a program exports.
+// From handlers' signatures to the functions that a program exports.
 #pragma once
 
 #include <utility>
 
+#include "after.cuh"
 #include "contexts.cuh"
 
 namespace warpmail {
@@ -18,6 +19,8 @@ struct Program {
     using Event = Nothing;
     // What each block of the grid keeps in shared memory.
     using Shard = Nothing;
+    // What the host loads for all requests: a message with a field for each `Table` of its `weights!`.
+    using WeightTables = Nothing;
     // Bytes of scratch shared memory for each request.
     static constexpr size_t scratch = 8192;
     // The blocks of the grid, unless the builder says otherwise.
@@ -276,18 +279,21 @@ struct Signature<R (*)(Width<P>&, I, O, Rest...)> {
     using Context = Width<P>;
     static constexpr size_t states = (0 + ... + std::is_reference_v<Rest>);
     static constexpr size_t buffers = sizeof...(Rest) - states;
+    static constexpr bool in_grid = std::is_same_v<Context, Grid<P>>;
 
     template <class First = void, class...>
     static constexpr bool starts_with_state = std::is_same_v<First, typename P::State&>;
     static_assert(states == starts_with_state<Rest...>, "the state, as P::State&, comes once, before any buffer");
     static_assert(is_batch<I> == is_batch<O>, "a handler takes both its input and its output as a Batch, or neither");
-    static_assert(!is_batch<I> || (std::is_same_v<Context, Grid<P>> && buffers == 0),
+    static_assert(!is_batch<I> || (in_grid && buffers == 0),
                   "only a grid handler without buffers can take a Batch");
     static_assert(!is_zero_copy<I> || std::is_same_v<Context, Block<P>>, "only a block handler can take ZeroCopy");
 
+    template <bool HAS_AFTER>
     static __device__ __noinline__ void describe(Text& text) {
-        text.words(Context::threads == 1 ? " thread" : std::is_same_v<Context, Grid<P>> ? " grid" : " block");
-        text.words(states ? " stateful" : " stateless");
+        text.words(Context::threads == 1 ? " thread" : in_grid ? " grid" : " block");
+        // The host lets stateless requests run side by side.
+        text.words(states || HAS_AFTER ? " stateful" : " stateless");
         Input<I>::describe(text);
         Output<O>::describe(text);
         (Extra<Rest>::describe(text), ...);
@@ -323,9 +329,10 @@ struct Signature<R (*)(Width<P>&, I, O, Rest...)> {
 };
 
 // What WARPMAIL_OPERATION makes.
-template <auto HANDLER>
+template <auto HANDLER, auto AFTER = nullptr>
 struct Operation : Signature<decltype(HANDLER)> {
     using Base = Signature<decltype(HANDLER)>;
+    using Later = After<AFTER, typename Base::Context, typename Base::Of::State, Base::states != 0>;
     const char* name;
 
     WARPMAIL_INLINE explicit Operation(const char* name) : name(name) {}
@@ -366,14 +373,16 @@ WARPMAIL_INLINE uint32_t describe_program(Text text, Op... operations) {
         text.number(P::grid_blocks);
     }
     text.letter('\n');
-    ((text.words("op "), text.words(operations.name), Op::describe(text)), ...);
+    if constexpr (size_of<typename P::WeightTables> > 0) describe_between<typename P::WeightTables>(text, "tables ", "\n");
+    ((text.words("op "), text.words(operations.name), Op::template describe<Op::Later::given>(text)), ...);
     return text.len;
 }
 
 }  // namespace detail
 }  // namespace warpmail
 
-// An operation for WARPMAIL_PROGRAM: the name that the host's `program!` gives it, and its handler.
+// An operation for WARPMAIL_PROGRAM: the name that the host's `program!` gives it, its handler, and
+// optionally a function to run after each reply.
 #define WARPMAIL_OPERATION(Name, ...) ::warpmail::detail::Operation<&__VA_ARGS__>(#Name)
 
 // Exports the program `P` with these operations. Use it once, at the end of the file.
@@ -385,6 +394,15 @@ WARPMAIL_INLINE uint32_t describe_program(Text text, Op... operations) {
     extern "C" __device__ uint64_t warpmail_v1_run_block(uint32_t warpmail_op, const uint8_t* warpmail_in,   \
                                                          uint32_t warpmail_len, uint8_t* warpmail_out) {     \
         return ::warpmail::detail::run<true>({warpmail_op, warpmail_in, warpmail_len, warpmail_out}, __VA_ARGS__); \
+    }                                                                                                        \
+    extern "C" __device__ uint32_t warpmail_v1_has_after(uint32_t warpmail_op) {                             \
+        return ::warpmail::detail::has_after(warpmail_op, __VA_ARGS__);                                      \
+    }                                                                                                        \
+    extern "C" __device__ uint64_t warpmail_v1_after(uint32_t warpmail_op) {                                 \
+        return ::warpmail::detail::after<false>(warpmail_op, __VA_ARGS__);                                   \
+    }                                                                                                        \
+    extern "C" __device__ uint64_t warpmail_v1_begin(uint32_t warpmail_flags) {                              \
+        return ::warpmail::detail::after<true>(warpmail_flags, __VA_ARGS__);                                 \
     }                                                                                                        \
     extern "C" __device__ void warpmail_v1_init(uint8_t* warpmail_place) {                                   \
         P::init(*::warpmail::detail::aligned<P::State>(warpmail_place));                                     \

@@ -41,20 +41,6 @@ pub struct Block<'a, P> {
     pub(super) phase: &'a Phase,
 }
 
-/// Calls `body` once for each index below `count`, between two barriers.
-#[inline(always)]
-fn in_parallel(phase: &Phase, count: usize, body: impl Fn(usize)) {
-    sync();
-    phase.enter(IN_LOOP);
-    let mut index = workers::thread();
-    while index < count {
-        body(index);
-        index += workers::THREADS;
-    }
-    phase.leave(IN_LOOP);
-    sync();
-}
-
 impl<'a, P: Handlers> Block<'a, P> {
     #[inline(always)]
     pub(super) fn new(used: usize, phase: &'a Phase) -> Self {
@@ -63,6 +49,20 @@ impl<'a, P: Handlers> Block<'a, P> {
             used,
             phase,
         }
+    }
+
+    /// Calls `body` once for each index below `count`, between two barriers.
+    #[inline(always)]
+    pub(super) fn in_parallel(&mut self, count: usize, body: impl Fn(usize)) {
+        sync();
+        self.phase.enter(IN_LOOP);
+        let mut index = workers::thread();
+        while index < count {
+            body(index);
+            index += workers::THREADS;
+        }
+        self.phase.leave(IN_LOOP);
+        sync();
     }
 
     /// See [`Thread::params`].
@@ -86,7 +86,7 @@ impl<'a, P: Handlers> Block<'a, P> {
     ) {
         let first = out.place.cast::<T>();
 
-        in_parallel(self.phase, out.place.len(), |index| {
+        self.in_parallel(out.place.len(), |index| {
             // SAFETY: each element goes to one thread, and `out` is borrowed in all of them.
             body(index, unsafe { &mut *first.add(index) })
         });
@@ -123,7 +123,7 @@ impl<'a, P: Handlers> Block<'a, P> {
     #[inline(always)]
     pub fn once<T: ?Sized>(&mut self, value: &mut Shared<'_, T>, body: impl Fn(&mut T) + Sync) {
         // SAFETY: one thread writes, and `value` is borrowed in all of them.
-        in_parallel(self.phase, 1, |_| body(unsafe { &mut *value.place }));
+        self.in_parallel(1, |_| body(unsafe { &mut *value.place }));
     }
 
     /// Copies `from` over `to`.

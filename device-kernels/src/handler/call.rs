@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 
 use super::barrier::sync;
 use super::message::{Described, Message, Payload, Sendable, encode};
-use super::phase::Phase;
+use super::phase::{LARGE, Phase};
 use super::shared::{Written, aligned, on_chip, output};
 use super::{
     Block, BufferList, Failure, FailureOr, Grid, Handlers, In, In2d, Operation, Out, Out2d, Reply,
@@ -19,6 +19,8 @@ use crate::wire::BATCH_BYTES;
 pub trait HandlerWidth {
     /// Whether the serve loop calls it with the whole block.
     const BLOCK: bool;
+    /// Whether it does so in every block of the grid.
+    const GRID: bool;
     /// The handler's context.
     type Context<'a, P: 'a>;
     /// How the handler holds its state and its fixed-size output.
@@ -43,6 +45,7 @@ pub struct GridWide;
 
 impl HandlerWidth for OneThread {
     const BLOCK: bool = false;
+    const GRID: bool = false;
     type Context<'a, P: 'a> = Thread<'a, P>;
     type Place<'a, T: Sendable> = &'a mut T;
 
@@ -68,9 +71,10 @@ impl HandlerWidth for OneThread {
 }
 
 macro_rules! block_widths {
-    ($($width:ty => $context:ident = $make:expr;)*) => {$(
+    ($($width:ty => $context:ident = $make:expr, $grid:literal;)*) => {$(
         impl HandlerWidth for $width {
             const BLOCK: bool = true;
+            const GRID: bool = $grid;
             type Context<'a, P: 'a> = $context<'a, P>;
             type Place<'a, T: Sendable> = Shared<'a, T>;
 
@@ -95,8 +99,8 @@ macro_rules! block_widths {
 }
 
 block_widths! {
-    BlockWide => Block = |phase| Block::new(0, phase);
-    GridWide => Grid = Grid::new;
+    BlockWide => Block = |phase| Block::new(0, phase), false;
+    GridWide => Grid = Grid::new, true;
 }
 
 /// What a request's output needs on the handler's own stack.
@@ -428,6 +432,10 @@ impl<W: HandlerWidth, O: Operation> HandlerCall<W, O> {
                 // SAFETY: an output has room for a whole draft.
                 unsafe { to.add(unit).write(draft.units[unit]) };
             }
+        }
+        if self.phase.has(LARGE) {
+            // SAFETY: the handler has succeeded, and all its threads are here.
+            draft.written.len |= unsafe { abi::reply(draft.written.len) };
         }
         outcome(status::OK, draft.written.len)
     }

@@ -2,7 +2,7 @@
 
 use core::ptr;
 
-use super::barrier::{Filled, code, exchange};
+use super::barrier::{Filled, barrier, code, exchange};
 use super::message::{Message, zeroed};
 use super::phase::REPLICATED;
 use super::shared::on_chip;
@@ -129,6 +129,10 @@ impl<P: Handlers> Grid<'_, P> {
                 let filled = self.fill(&mut all, body);
                 // The scratch of `body` is free again once every thread has read it.
                 self.block.sync();
+                if const { P::PLAN.stream_bytes() > 0 } {
+                    // No block may keep a recurrent step that another's panic drops.
+                    barrier(false, Ok(()))?;
+                }
                 Ok(filled)
             },
         )
@@ -143,7 +147,8 @@ impl<P: Handlers> Grid<'_, P> {
     /// # Safety
     /// The blocks now differ, so the rest of the handler must not use a method of [`Grid`] itself
     /// or [`Block::should_stop`], and must not change the state. Where the result is `Ok(false)`
-    /// it must not panic either, since the reply does not wait for those blocks.
+    /// it must not panic either, since the reply does not wait for those blocks. A handler that uses a
+    /// recurrent layer must not panic in `body` or after it.
     #[inline(always)]
     pub unsafe fn raw_gather_last<T: Message>(
         &mut self,

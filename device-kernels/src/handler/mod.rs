@@ -1,5 +1,6 @@
 //! What a handler sees: its context, its arguments and its errors.
 
+pub mod after;
 mod barrier;
 pub mod batch;
 mod block;
@@ -18,6 +19,7 @@ pub mod log;
 pub mod message;
 pub mod panic_note;
 mod phase;
+pub mod primitives;
 mod program;
 mod reduce;
 mod report;

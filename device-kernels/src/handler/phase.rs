@@ -11,6 +11,8 @@ pub const REPLICATED: u8 = 1;
 pub const IN_LOOP: u8 = 2;
 /// The steps that join the threads' values of a reduction, which all must compute alike.
 pub const COMBINING: u8 = 4;
+/// The handler has used a building block that takes most of the registers. It stays set.
+pub const LARGE: u8 = 8;
 
 /// One thread's flags. With none set, it is in the body of a block's handler.
 ///

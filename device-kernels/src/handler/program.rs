@@ -4,6 +4,8 @@ use core::fmt::Debug;
 
 use super::BufferList;
 use super::message::{Described, Message, Payload, Sendable, Text};
+use super::primitives::layers::{Layers, describe_weights};
+use super::primitives::plan::{Plan, Planned};
 
 /// A set of handlers and the types that they share. [`program!`](crate::program!) implements it.
 ///
@@ -18,6 +20,8 @@ pub unsafe trait Handlers: Sized + 'static {
     type Event: Message;
     /// What each block of the grid keeps in shared memory.
     type Shard: Message;
+    /// What the host loads for all requests, as [`weights!`](crate::weights!) declares it.
+    type Weights: Layers;
 
     #[doc(hidden)]
     const SCRATCH: usize;
@@ -30,6 +34,9 @@ pub unsafe trait Handlers: Sized + 'static {
     const MAX_BATCH: usize = crate::wire::MAX_BATCH;
 
     #[doc(hidden)]
+    const PLAN: Plan;
+
+    #[doc(hidden)]
     fn describe(text: &mut Text);
 
     #[doc(hidden)]
@@ -37,6 +44,19 @@ pub unsafe trait Handlers: Sized + 'static {
 
     #[doc(hidden)]
     unsafe fn run<const BLOCK: bool>(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64;
+
+    #[doc(hidden)]
+    fn has_after(op: u32) -> u32;
+
+    #[doc(hidden)]
+    unsafe fn after<const BEGINS: bool>(op: u32) -> u64;
+}
+
+/// Gives the plan of `P` to the layers, which know nothing of programs.
+pub struct PlanOf<P>(core::marker::PhantomData<P>);
+
+impl<P: Handlers> Planned for PlanOf<P> {
+    const PLAN: Plan = P::PLAN;
 }
 
 /// A named, typed function on the GPU. [`program!`](crate::program!) implements it.
@@ -78,12 +98,13 @@ pub fn describe_program<P: Handlers>(text: &mut Text) {
     text.str("\nshard ");
     P::Shard::describe(text);
     text.str("\nscratch ");
-    text.number(P::SCRATCH);
+    text.number(const { P::PLAN.scratch_bytes() });
     if P::GRID_BLOCKS > 0 {
         text.str("\ngrid_blocks ");
         text.number(P::GRID_BLOCKS);
     }
     text.str("\n");
+    describe_weights::<P::Weights, PlanOf<P>>(text);
 }
 
 /// Writes the manifest's lines for `O`. `traits` is its width and whether it has state.
@@ -149,8 +170,10 @@ fn signature<I: Payload + ?Sized, O: Payload + ?Sized, B: BufferList>(text: &mut
 /// | `params: T` | What the host sets for all requests; zeroed at first | `()` |
 /// | `event: T` | What handlers emit, of at most 240 bytes | `()` |
 /// | `shard: T` | What each block of the grid keeps in shared memory | `()` |
-/// | `scratch: N` | Bytes of scratch shared memory for each request | 8192 |
-/// | `grid_blocks: N` | The blocks of the grid, unless the builder says otherwise | no grid |
+/// | `weights: T` | What the host loads for all requests, from [`weights!`](crate::weights!) | none |
+/// | `streams: N` | The sequences that recurrent layers keep a state for | 1 |
+/// | `scratch: N` | Bytes of scratch shared memory for each request | 8192, and one output of each layer |
+/// | `grid_blocks: N` | The blocks of the grid, unless the builder says otherwise | what suits the layers, or no grid |
 /// | `max_batch: N` | The most requests that a `batched` handler gets at once, up to 8 | 8 |
 ///
 /// An operation is `WIDTH Name(Input, Buffers...) -> Output = handler;`, with `, stateful` after
@@ -174,6 +197,12 @@ fn signature<I: Payload + ?Sized, O: Payload + ?Sized, B: BufferList>(text: &mut
 /// straight from the host's memory, so its work overlaps the transfer. That suits a handler whose
 /// threads read each element once, side by side, and slows any other.
 ///
+/// With `, after = f` last of all, `f` runs after each reply, and the lane's next request waits for it.
+/// It takes the context, and the state if the operation is `stateful`, and returns
+/// `Result<(), Failure>`. It also runs once before the first request to each program and each set of
+/// weights, and never because a lease has changed. If it fails or panics, the reply stands and an
+/// error is logged.
+///
 /// `-> Output | E` gives the operation an error of its own: a [`Sendable`](crate::Sendable) of at
 /// most 96 bytes that has `Debug`. Its handler can also return `Result<(), E>` or
 /// [`Result<(), FailureOr<E>>`](crate::FailureOr), and the caller gets the `E` from
@@ -195,6 +224,8 @@ macro_rules! program {
             $(params: $params:ty,)?
             $(event: $event:ty,)?
             $(shard: $shard:ty,)?
+            $(weights: $weights:ty,)?
+            $(streams: $streams:expr,)?
             $(scratch: $scratch:expr,)?
             $(grid_blocks: $grid_blocks:expr,)?
             $(max_batch: $max_batch:expr,)?
@@ -202,7 +233,7 @@ macro_rules! program {
         $(
             $(#[$op_meta:meta])*
             $width:ident $op:ident($input:ty $(, $buffer:ty)* $(,)?) -> $output:ty $(| $error:ty)?
-            $(= $handler:path $(, $flag:ident)*)?;
+            $(= $handler:path $(, $flag:ident $(= $after:path)?)*)?;
         )*
     ) => {
         #[allow(unused_imports, reason = "on the host, std's own methods win")]
@@ -235,8 +266,19 @@ macro_rules! program {
             type Params = $crate::__program!(or [$($params)?] [()]);
             type Event = $crate::__program!(or [$($event)?] [()]);
             type Shard = $crate::__program!(or [$($shard)?] [()]);
-            const SCRATCH: usize = $crate::__program!(or [$($scratch)?] [8192]);
-            const GRID_BLOCKS: usize = $crate::__program!(or [$($grid_blocks)?] [0]);
+            type Weights = $crate::__program!(or [$($weights)?] [()]);
+            const SCRATCH: usize = Self::PLAN.scratch;
+            const GRID_BLOCKS: usize = Self::PLAN.grid_blocks;
+            const PLAN: $crate::__private::Plan = $crate::__private::Plan::new(
+                <Self::Weights as $crate::nn::Layers>::LAYERS,
+                $crate::__private::Declared {
+                    has_grid: false $(|| <$crate::__program!(width $width) as $crate::__private::HandlerWidth>::GRID)*,
+                    grid_blocks: $crate::__program!(or [$($grid_blocks)?] [0]),
+                    streams: $crate::__program!(or [$($streams)?] [1]),
+                    scratch: $crate::__program!(or [$(::core::option::Option::Some($scratch))?] [::core::option::Option::None]),
+                    shard: ::core::mem::size_of::<Self::Shard>(),
+                },
+            );
             $(const MAX_BATCH: usize = $max_batch;)?
 
             fn describe(text: &mut $crate::__private::Text) {
@@ -269,6 +311,30 @@ macro_rules! program {
                 })*
                 $crate::__private::UNKNOWN
             }
+
+            #[inline(always)]
+            #[allow(dead_code, reason = "a program may have no operations")]
+            fn has_after(op: u32) -> u32 {
+                #[allow(clippy::enum_variant_names, clippy::upper_case_acronyms)]
+                enum __Number { $($op),* }
+                let call = $crate::__private::AfterCall::<Self>::new(op, false);
+                (call.has_own_work() $(|| call.has_work::<$crate::__program!(width $width)>(
+                    __Number::$op as u32,
+                    $crate::__program!(has_after $($($flag)*)?),
+                ))*) as u32
+            }
+
+            #[inline(always)]
+            #[allow(dead_code, unused_mut, reason = "a program may have no `after` functions")]
+            unsafe fn after<const BEGINS: bool>(op: u32) -> u64 {
+                #[allow(clippy::enum_variant_names, clippy::upper_case_acronyms)]
+                enum __Number { $($op),* }
+                let mut call = $crate::__private::AfterCall::<Self>::new(op, BEGINS);
+                // SAFETY: the serve loop made this call.
+                unsafe { call.do_own_work() };
+                $($crate::__program!(after [call $width __Number::$op as u32] [run] $($($flag $(= $after)?,)*)?);)*
+                call.outcome()
+            }
         }
 
         $(const _: () = assert!(
@@ -287,12 +353,31 @@ macro_rules! __program {
     (or [$($given:tt)+] $default:tt) => { $($given)+ };
     (given) => { false };
     (given $ty:ty) => { true };
-    (state stateful $($other:ident)?) => { " stateful " };
-    (state $($other:ident)*) => { " stateless " };
-    (lines $text:ident grid $op:ident $(stateful)? batched) => {
+    (state) => { " stateless " };
+    (state stateful $($other:ident)*) => { " stateful " };
+    // The host lets stateless requests run side by side.
+    (state after) => { " stateful " };
+    (state $first:ident $($other:ident)*) => { $crate::__program!(state $($other)*) };
+    (has_after) => { false };
+    (has_after after $($other:ident)*) => { true };
+    (has_after $first:ident $($other:ident)*) => { $crate::__program!(has_after $($other)*) };
+    (after $call:tt $state:tt) => {};
+    (after [$call:ident $width:ident $number:expr] [$method:ident] after = $after:path,) => {
+        // SAFETY: the serve loop made this call. A function that is not safe is no `Fn`.
+        unsafe { $call.$method::<$crate::__program!(width $width)>($number, $after) }
+    };
+    (after $call:tt $state:tt stateful, $($rest:tt)*) => { $crate::__program!(after $call [run_with_state] $($rest)*) };
+    (after $call:tt $state:tt after $($rest:tt)*) => {
+        compile_error!("write `, after = function` once, last of all")
+    };
+    (after $call:tt $state:tt $flag:ident, $($rest:tt)*) => { $crate::__program!(after $call $state $($rest)*) };
+    (after $call:tt $state:tt $flag:ident $($rest:tt)*) => {
+        compile_error!(concat!("`", stringify!($flag), "` takes no function: only `after` does"))
+    };
+    (lines $text:ident grid $op:ident $(stateful)? batched $(after)?) => {
         $crate::__private::describe_batches::<Self, <$op as $crate::Operation>::Input, <$op as $crate::Operation>::Output>($text)
     };
-    (lines $text:ident block $op:ident $(stateful)? zero_copy) => { $text.str("zero_copy\n") };
+    (lines $text:ident block $op:ident $(stateful)? zero_copy $(after)?) => { $text.str("zero_copy\n") };
     (lines $($other:tt)*) => {};
     (width thread) => { $crate::__private::OneThread };
     (width block) => { $crate::__private::BlockWide };
@@ -306,17 +391,18 @@ macro_rules! __program {
     (run $call:tt $width:ident $op:ident $buffers:tt $error:tt $handler:path $(, $flag:ident)*) => {
         $crate::__program!(form $width [$($flag)*] $op $buffers [$call $width $error $handler]);
     };
-    (form $width:ident [] $op:ident $buffers:tt [$($rest:tt)*]) => {
+    (form $width:ident [$(after)?] $op:ident $buffers:tt [$($rest:tt)*]) => {
         $crate::__program!(call [$op, new, output] $buffers $($rest)*);
     };
-    (form block [zero_copy] $($rest:tt)*) => { $crate::__program!(form block [] $($rest)*); };
-    (form grid [batched] $op:ident [] [$($rest:tt)*]) => {
+    (form block [zero_copy $(after)?] $($rest:tt)*) => { $crate::__program!(form block [] $($rest)*); };
+    (form grid [batched $(after)?] $op:ident [] [$($rest:tt)*]) => {
         $crate::__program!(call [$crate::__private::BatchOf<$op>, of_batch, outputs] [] $($rest)*);
     };
     (form $width:ident [$($flag:ident)*] $op:ident $($rest:tt)*) => {
         compile_error!(concat!(
             "`", stringify!($op), "` cannot have `", stringify!($(, $flag)*), "`: after a handler can come `, stateful`, ",
-            "and then `, batched` for a `grid` operation without buffers, or `, zero_copy` for a `block` operation"
+            "and then `, batched` for a `grid` operation without buffers, or `, zero_copy` for a `block` operation, ",
+            "and then `, after = function`"
         ));
     };
     (
@@ -396,6 +482,23 @@ macro_rules! __export {
             ) -> u64 {
                 // SAFETY: see above.
                 unsafe { $name::run::<true>(op, input, len, output) }
+            }
+
+            #[unsafe(no_mangle)]
+            extern "C" fn warpmail_v1_has_after(op: u32) -> u32 {
+                <$name as Handlers>::has_after(op)
+            }
+
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn warpmail_v1_after(op: u32) -> u64 {
+                // SAFETY: see above.
+                unsafe { <$name as Handlers>::after::<false>(op) }
+            }
+
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn warpmail_v1_begin(flags: u32) -> u64 {
+                // SAFETY: see above.
+                unsafe { <$name as Handlers>::after::<true>(flags) }
             }
 
             #[unsafe(no_mangle)]

@@ -117,6 +117,29 @@ impl<P: Handlers> Block<'_, P> {
         all
     }
 
+    /// [`Block::fold`] over `0..len` for functions that cannot panic, with `combine` the same either way
+    /// round. Each warp does all of a short one, which takes no barrier.
+    #[inline(always)]
+    pub(super) fn fold_quickly<T: Message>(
+        &mut self,
+        len: usize,
+        identity: T,
+        term: impl Fn(usize) -> T,
+        combine: impl Fn(T, T) -> T,
+    ) -> T {
+        if len > 16 * WARP {
+            return self.fold(0..len, identity, term, combine, false);
+        }
+        let mut mine = identity;
+        for turn in 0..len.div_ceil(WARP) {
+            let index = turn * WARP + (workers::thread() & (WARP - 1));
+            if index < len {
+                mine = combine(mine, term(index));
+            }
+        }
+        across_warp(mine, &combine, false)
+    }
+
     /// The sum of `term(index)` over `range`. Floats round differently on the two backends.
     #[inline(always)]
     pub fn sum<T: Message + Add<Output = T>>(

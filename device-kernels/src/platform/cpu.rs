@@ -72,6 +72,11 @@ pub fn has_grid() -> bool {
 
 pub use has_grid as has_cluster;
 
+/// The CPU reads weights where they are.
+pub fn cache_bytes() -> u32 {
+    0
+}
+
 pub mod cluster {
     use crate::wire::Launch;
 
@@ -114,6 +119,10 @@ pub mod warp {
     /// There are no other threads to swap with.
     pub fn swap(value: u32, _: u32) -> u32 {
         value
+    }
+
+    pub fn any(vote: bool) -> bool {
+        vote
     }
 
     pub fn uniform(value: u32) -> u32 {

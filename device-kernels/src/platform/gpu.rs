@@ -167,6 +167,17 @@ pub unsafe fn in_shared(address: *mut u8) -> *mut u8 {
     before.wrapping_add(16)
 }
 
+/// `address`, which is in shared memory, as `ld.shared` takes it.
+#[inline(always)]
+pub fn shared_offset(address: *const u8) -> u32 {
+    let offset: u64;
+    // SAFETY: it only converts an address.
+    unsafe {
+        asm!("cvta.to.shared.u64 {}, {};", out(reg64) offset, in(reg64) address, options(pure, nomem, nostack))
+    };
+    offset as u32
+}
+
 /// Whether the runtime has a grid. The runtime puts a constant in the register's place, so
 /// without one the driver's compiler drops the grid's code.
 #[inline(always)]
@@ -188,6 +199,17 @@ pub fn has_cluster() -> bool {
         asm!("mov.u32 {}, %warpmail_has_cluster;", out(reg32) value, options(pure, nomem, nostack))
     };
     value != 0
+}
+
+/// The same for the shared memory that a block has for weights.
+#[inline(always)]
+pub fn cache_bytes() -> u32 {
+    let bytes: u32;
+    // SAFETY: it only sets a register.
+    unsafe {
+        asm!("mov.u32 {}, %warpmail_cache_bytes;", out(reg32) bytes, options(pure, nomem, nostack))
+    };
+    bytes
 }
 
 /// The runtime replaces the placeholders here, with harmless instructions on a GPU without clusters.
@@ -312,6 +334,21 @@ pub mod warp {
         fn meet(mask: u32);
         #[link_name = "llvm.nvvm.vote.all.sync"]
         fn vote_all(mask: u32, vote: bool) -> bool;
+        #[link_name = "llvm.nvvm.vote.ballot.sync"]
+        fn ballot(mask: u32, vote: bool) -> u32;
+    }
+
+    /// Whether any thread passes `true`. The compiler can tell that all get one answer.
+    #[inline(always)]
+    pub fn any(vote: bool) -> bool {
+        votes(vote) != 0
+    }
+
+    /// A bit for each thread that passes `true`.
+    #[inline(always)]
+    pub fn votes(vote: bool) -> u32 {
+        // SAFETY: the whole warp calls this together.
+        unsafe { ballot(!0, vote) }
     }
 
     #[inline(always)]

@@ -20,6 +20,28 @@ pub(crate) fn whole_grid_on_one_thread() -> bool {
     workers::THREADS == 1 && !has_grid()
 }
 
+/// Calls `body` with each number below `count`, which is a constant. Up to three calls are unrolled, so
+/// that their addresses are constants too.
+#[inline(always)]
+pub(crate) fn repeat(count: u32, mut body: impl FnMut(u32)) {
+    if count > 3 || workers::THREADS == 1 {
+        for number in 0..count {
+            keep_rolled();
+            body(number);
+        }
+        return;
+    }
+    if count > 0 {
+        body(0);
+    }
+    if count > 1 {
+        body(1);
+    }
+    if count > 2 {
+        body(2);
+    }
+}
+
 /// Calls `body` with each index below `count`, spread over the workers, without a barrier.
 #[inline(always)]
 pub(crate) fn spread(count: usize, mut body: impl FnMut(usize)) {

@@ -19,6 +19,8 @@ pub struct Sizes {
     pub shard: u32,
     /// Scratch shared memory, as a multiple of 16.
     pub scratch: u32,
+    /// All streams of a lane, as a multiple of 128.
+    pub streams: u32,
     /// The longest request, with parameters and buffers, as a multiple of 16. It and `reply` are
     /// the same for all programs of a runtime.
     pub request: u32,
@@ -74,6 +76,8 @@ pub struct SavedState {
     pub cancels: AtomicU64,
     /// The cycles that a read of host memory took lately.
     pub read_cycles: AtomicU32,
+    /// The [`Launch::version`] that has had its first lease.
+    pub version: AtomicU32,
     /// The cells that scouts were reading.
     pub width: AtomicU32,
     /// When the last lease left, or zero if the host told it to or it had to give up.
@@ -102,6 +106,8 @@ pub struct PanicSite {
     pub len: u32,
     /// The line.
     pub line: u32,
+    /// Nothing, so that a log line can hold all its bytes.
+    pub padding: u64,
 }
 
 #[cfg(loom)]
@@ -111,6 +117,7 @@ impl Default for PanicSite {
             file: [0; _],
             len: 0,
             line: 0,
+            padding: 0,
         }
     }
 }
@@ -151,6 +158,10 @@ pub struct Launch {
     pub states: u64,
     /// Device memory: [`Sizes::shard_stride`] for each block of the grid.
     pub shards: u64,
+    /// Device memory: [`Sizes::streams`] for each lane.
+    pub streams: u64,
+    /// Device memory: the weights, or [`Launch::AWAITS_WEIGHTS`].
+    pub weights: u64,
     /// How long the lease serves if no successor is launched.
     pub lease_ns: u64,
     /// How long a block waits for the baton while its lane is inside a handler.
@@ -181,17 +192,27 @@ pub struct Launch {
     pub lease: u32,
     /// The first of the blocks that it has.
     pub first_block: u32,
-    /// How many programs the runtime had before this one.
+    /// How many programs the runtime had before this one. New weights count as a new program.
     pub program: u32,
+    /// Non-zero if this program does not take over the parameters of the one before it.
+    pub reset: u32,
     /// The sequence number of each lane's first request.
     pub first_seq: u32,
 }
 
 impl Launch {
+    /// In place of the weights of a runtime that is starting, and has no clients yet.
+    pub const AWAITS_WEIGHTS: u64 = u64::MAX;
     /// On the CPU, what stands in for the shared memory of one block of a cluster.
     pub const EMULATED_BLOCK_BYTES: usize = 16 * 1024;
     /// The same for all its blocks. It follows the common memory, aligned to its own size.
     pub const EMULATED_CLUSTER_BYTES: usize = CLUSTER_BLOCKS * Self::EMULATED_BLOCK_BYTES;
+
+    /// Tells this program and its weights from the others, and from zeroed memory.
+    #[inline(always)]
+    pub const fn version(&self) -> u32 {
+        self.program | 1 << 31
+    }
 
     /// Blocks in all lanes and the grid.
     pub const fn blocks(&self) -> u32 {
@@ -214,6 +235,12 @@ impl Launch {
     #[inline(always)]
     pub const fn shard(&self, rank: u32) -> *mut u8 {
         (self.shards as usize + rank as usize * self.sizes.shard_stride()) as *mut u8
+    }
+
+    /// The streams of `lane`.
+    #[inline(always)]
+    pub const fn streams(&self, lane: u32) -> *mut u8 {
+        (self.streams as usize + lane as usize * self.sizes.streams as usize) as *mut u8
     }
 
     /// Whether `lane` is the grid's.

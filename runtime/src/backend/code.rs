@@ -3,12 +3,14 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use warpmail_device::__private::Plan;
 use warpmail_device::wire::Launch;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::program::Manifest;
 
 /// A loaded program with its states and shards. On the GPU, dropping it waits for every kernel.
+#[derive(Clone)]
 pub struct Code {
     pub manifest: Arc<Manifest>,
     /// Each thread's stack, if the program has guards.
@@ -17,10 +19,13 @@ pub struct Code {
     pub launch: Launch,
     /// The most buffers that an operation of this or an earlier program takes.
     pub(super) most_buffers: usize,
-    /// The states and the shards, which the next program may take over.
+    pub plan: Plan,
+    /// The states, the shards and the streams, which the next program may take over.
     pub(super) memory: Arc<dyn Any + Send + Sync>,
+    /// What keeps the memory at [`Launch::weights`].
+    pub(super) weights: Option<Arc<dyn Any + Send + Sync>>,
     /// What the backend runs.
-    pub(super) entry: Box<dyn Any + Send + Sync>,
+    pub(super) entry: Arc<dyn Any + Send + Sync>,
 }
 
 /// The program that another is to replace.
@@ -31,7 +36,32 @@ pub struct Before<'a> {
     pub reset: bool,
 }
 
+/// Weights in the device's memory: their address, and what keeps them there.
+pub type Uploaded = (u64, Arc<dyn Any + Send + Sync>);
+
 impl Code {
+    pub fn weights(&self) -> Option<Uploaded> {
+        Some((self.launch.weights, self.weights.clone()?))
+    }
+
+    pub fn set_weights(&mut self, (address, memory): Uploaded) {
+        (self.launch.weights, self.weights) = (address, Some(memory));
+    }
+
+    /// The same program with other weights, as the next of its runtime.
+    pub fn next_with(&self, weights: Uploaded) -> Self {
+        let mut next = self.clone();
+        next.launch.program = self.launch.program.wrapping_add(1);
+        next.launch.reset = 0;
+        next.set_weights(weights);
+        next
+    }
+
+    /// Whether dropping this frees nothing but weights while `other` lives, and so waits for no kernel.
+    pub fn is_covered_by(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.entry, &other.entry)
+    }
+
     pub(super) fn entry<T: 'static>(&self) -> &T {
         (self.entry.downcast_ref()).expect("a runtime's programs are all its backend's")
     }
@@ -45,6 +75,10 @@ impl Before<'_> {
         let mut kept = ["state", "params"]
             .into_iter()
             .chain(has_grid.then_some("shard"));
+        if !self.reset && !manifest.model.has_streams_of(&self.code.manifest.model) {
+            let message = "the new program has other recurrent layers or `streams` than the running one, so their states cannot be kept: use `replace_and_reset`";
+            return Err(Error::new(ErrorKind::LayoutMismatch, message));
+        }
         match kept.find(|key| !self.reset && !manifest.agrees_on(key, &self.code.manifest)) {
             None => Ok(()),
             Some(key) => {

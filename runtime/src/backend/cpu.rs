@@ -113,8 +113,10 @@ pub fn load(settings: &Settings, program: &Program, before: Option<Before<'_>>) 
         stack_bytes: None,
         launch,
         most_buffers,
+        plan: program.plan,
         memory,
-        entry: Box::new(program.native),
+        weights: None,
+        entry: Arc::new(program.native),
     })
 }
 

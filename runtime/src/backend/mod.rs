@@ -11,7 +11,7 @@ mod sms;
 
 use std::time::Instant;
 
-pub use code::{Before, Code};
+pub use code::{Before, Code, Uploaded};
 pub use engine::{Device, Engine, Gpu, Loaded, Running};
 pub use sms::{SmShare, sms_in_use};
 

@@ -51,6 +51,12 @@ pub fn plan(
             0
         },
         scratch: at_most("scratch", manifest.scratch, MAX_SHARED_BYTES, shared)?,
+        streams: at_most(
+            "state of all its streams",
+            manifest.model.streams_bytes(),
+            MAX_STATE_BYTES,
+            "lower `streams`",
+        )?,
         request: (longest + room).next_multiple_of(16) as u32,
         reply: longest as u32,
     };
@@ -58,7 +64,11 @@ pub fn plan(
     let batches = (manifest.operations.iter()).filter_map(|op| op.batch_within(longest));
     let max_batch = batches.min().unwrap_or(1) as u32;
     let Some(before) = before else {
-        return Ok((first_launch(settings, sizes, max_batch), buffers));
+        let mut launch = first_launch(settings, sizes, max_batch);
+        if manifest.model.has_weights() {
+            launch.weights = Launch::AWAITS_WEIGHTS;
+        }
+        return Ok((launch, buffers));
     };
     before.check(manifest)?;
     let (launch, request) = (before.code.launch, before.code.launch.sizes.request);
@@ -71,6 +81,8 @@ pub fn plan(
         sizes: Sizes { request, ..sizes },
         program: launch.program.wrapping_add(1),
         max_batch,
+        weights: 0,
+        reset: before.reset.into(),
         ..launch
     };
     Ok((launch, buffers))
@@ -78,13 +90,19 @@ pub fn plan(
 
 fn check_grid(settings: &Settings, manifest: &Manifest) -> Result<()> {
     let mut widths = manifest.operations.iter().map(|operation| operation.width);
-    if settings.grid_blocks == 0 || widths.any(|width| width == Width::Grid) {
-        return Ok(());
-    }
-    let message = format!(
-        "`grid_blocks` is {}, but the program has no grid operation: set it to 0",
-        settings.grid_blocks
+    let (has_grid, given) = (
+        widths.any(|width| width == Width::Grid),
+        settings.grid_blocks,
     );
+    let message = match manifest.model.split.map(|split| split.blocks) {
+        _ if !has_grid && given > 0 => {
+            format!("`grid_blocks` is {given}, but the program has no grid operation: set it to 0")
+        }
+        Some(blocks) if has_grid && blocks != given => format!(
+            "`grid_blocks` is {given}, but the program's layers are split over {blocks} blocks: set it in `program!`, and not in the builder"
+        ),
+        _ => return Ok(()),
+    };
     Err(Error::new(ErrorKind::InvalidSetting, message))
 }
 
@@ -100,6 +118,8 @@ fn first_launch(settings: &Settings, sizes: Sizes, max_batch: u32) -> Launch {
         common: 0,
         states: 0,
         shards: 0,
+        streams: 0,
+        weights: 0,
         lease_ns: match settings.residency {
             Residency::Leased(lease) => lease.as_nanos() as u64,
             Residency::Dedicated => u64::MAX,
@@ -119,6 +139,7 @@ fn first_launch(settings: &Settings, sizes: Sizes, max_batch: u32) -> Launch {
         lease: settings.first_lease,
         first_block: 0,
         program: 0,
+        reset: 0,
         first_seq: settings.first_seq as u32,
     }
 }
@@ -134,15 +155,17 @@ pub fn place_serve_memory(launch: &mut Launch, address: u64) {
     launch.common = launch.saved(launch.blocks()) as u64;
 }
 
-/// The size of a program's states and shards, which is never zero.
+/// The size of a program's states, shards and streams, which is never zero.
 pub fn program_bytes(launch: &Launch) -> usize {
     let states = launch.blocks() as usize * launch.sizes.state_stride();
-    (states + launch.grid_blocks as usize * launch.sizes.shard_stride()).max(1)
+    let streams = launch.lanes as usize * launch.sizes.streams as usize;
+    (states + launch.grid_blocks as usize * launch.sizes.shard_stride() + streams).max(1)
 }
 
 pub fn place_program_memory(launch: &mut Launch, address: u64) {
     launch.states = address;
     launch.shards = launch.state(launch.blocks()) as u64;
+    launch.streams = launch.shard(launch.grid_blocks) as u64;
 }
 
 /// Where the stream of `launch` says that it has been dispatched: see [`ControlPage::dispatched`].

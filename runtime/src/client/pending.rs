@@ -137,6 +137,17 @@ impl Pending {
                 ErrorKind::InvalidMessage,
                 format!("`{name}` failed because {InvalidMessage}"),
             ),
+            status::NO_SUCH_STREAM => {
+                let streams = program()
+                    .manifest
+                    .model
+                    .split
+                    .map_or(0, |split| split.streams);
+                let message = format!(
+                    "`{name}` asked for stream {value}, and the program has {streams}: count from 0, or raise its `streams`"
+                );
+                Error::new(ErrorKind::OutOfRange, message)
+            }
             status::FAILED_WITH => (channel.decode_error)(payload, arrival.reply.0.bytes()),
             status::FAILED => Error::new(
                 ErrorKind::Handler,

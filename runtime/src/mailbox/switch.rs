@@ -50,9 +50,13 @@ impl Mailbox {
         }
         self.collect_events();
         let mut codes = self.programs.codes.lock();
-        if let Some(previous) = codes.as_mut().and_then(|codes| codes.previous.take()) {
+        if let Some(codes) = codes.as_mut()
+            && let Some(previous) = codes.previous.take()
+        {
             self.events.close(previous.launch.program);
-            (self.loaded.device).discard_aside(previous, Duration::ZERO);
+            if !previous.is_covered_by(&codes.current) {
+                (self.loaded.device).discard_aside(previous, Duration::ZERO);
+            }
         }
     }
 }

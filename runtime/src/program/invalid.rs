@@ -3,14 +3,13 @@
 use warpmail_device::__private::Text;
 
 use super::layout::{Enum, Layout};
-use super::manifest::describe;
 
 /// The most variants that a message lists.
 const LISTED: usize = 8;
 
 /// Names the first invalid value in `bytes`, which `path` names and whose type `write` describes.
 pub fn invalid_value(write: fn(&mut Text), bytes: &[u8], path: &str) -> String {
-    Layout::parse(&describe(write))
+    Layout::parse(&Text::collect(write))
         .and_then(|layout| find(&layout, bytes))
         .map_or_else(
             || format!("`{path}` holds a value that its type does not have"),

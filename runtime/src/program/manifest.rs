@@ -7,6 +7,7 @@ use warpmail_device::wire::{MAX_BATCH, QUEUED_BYTES, SMALL_BYTES};
 use warpmail_device::{Message, Operation};
 
 use super::layout::Layout;
+use super::model::{Model, Split};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The types that belong to the whole program, in the manifest's order.
@@ -41,17 +42,9 @@ pub struct Manifest {
     pub scratch: usize,
     /// The size of the grid, if the program declares it.
     grid_blocks: Option<usize>,
+    pub model: Model,
     /// In the order of their numbers.
     pub operations: Vec<Signature>,
-}
-
-/// The text that `write` gives.
-pub fn describe(write: impl Fn(&mut Text)) -> String {
-    let mut counter = Text::new(&mut []);
-    write(&mut counter);
-    let mut bytes = vec![0; counter.written()];
-    write(&mut Text::new(&mut bytes));
-    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 fn mismatch(difference: Option<String>) -> Result<()> {
@@ -191,6 +184,13 @@ impl Manifest {
             .collect::<Result<_>>()?;
         let scratch = value(lines.next(), "scratch", |bytes| bytes.parse().ok())?;
         let grid_blocks = optional(&mut lines, "grid_blocks ", |count| count.parse().ok())?;
+        let tables = optional(&mut lines, "tables ", fixed)?;
+        let layers = std::iter::from_fn(|| lines.next_if(|line| line.starts_with("layer ")));
+        let model = Model {
+            tables,
+            layers: layers.map(str::to_owned).collect(),
+            split: optional(&mut lines, "split ", Split::parse)?,
+        };
         let mut operations: Vec<Signature> = Vec::new();
         while lines.peek().is_some() {
             let operation = Signature::take(&mut lines)?;
@@ -210,6 +210,7 @@ impl Manifest {
             shared,
             scratch,
             grid_blocks,
+            model,
             operations,
         })
     }
@@ -233,7 +234,7 @@ impl Manifest {
 
     /// Checks that the program's `params` or `event` is a `T`.
     pub fn check_type<T: Message>(&self, key: &str) -> Result<()> {
-        let text = describe(T::describe);
+        let text = Text::collect(T::describe);
         mismatch(
             Layout::parse(&text)
                 .ok_or_else(|| malformed(&text))?
@@ -246,6 +247,7 @@ impl Manifest {
         for key in SHARED {
             mismatch(host.shared(key).difference(self.shared(key), key))?;
         }
+        mismatch(host.model.difference(&self.model))?;
         if let (Some(ours), Some(theirs)) = (host.grid_blocks, self.grid_blocks) {
             mismatch((ours != theirs).then(|| {
                 format!("`grid_blocks` is {ours} on the host and {theirs} on the device")
@@ -259,7 +261,7 @@ impl Manifest {
     /// The number and the signature of `O`.
     pub fn lookup<O: Operation>(&self) -> Result<(u16, &Signature)> {
         // How it runs is the device's business, so any width will do.
-        let lines = describe(|text| describe_operation::<O>(text, " thread stateless "));
+        let lines = Text::collect(|text| describe_operation::<O>(text, " thread stateless "));
         self.find(&Signature::take(&mut lines.lines().peekable())?)
     }
 

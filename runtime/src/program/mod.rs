@@ -3,18 +3,24 @@
 mod invalid;
 mod layout;
 mod manifest;
+mod model;
 mod ptx;
+#[cfg(feature = "safetensors")]
+mod safetensors;
+mod weights;
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 pub use invalid::invalid_value;
-use manifest::describe;
 pub use manifest::{Manifest, Signature, Width};
 pub use ptx::{Joined, LIMITS, Stack, Target, frames};
-use warpmail_device::__private::{BUILTIN_PTX, Native, Text};
+use warpmail_device::__private::{BUILTIN_PTX, Native, Plan, Tensors, Text};
 use warpmail_device::Handlers;
 use warpmail_device::builtin::Builtin;
+use warpmail_device::nn::Layers;
+pub use weights::{Weights, pack};
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -37,6 +43,8 @@ pub struct Program {
     describe: fn(&mut Text),
     /// Zero if the host's declaration does not say.
     grid_blocks: usize,
+    pub(crate) plan: Plan,
+    pub(crate) weights: Option<Arc<Tensors>>,
 }
 
 impl Program {
@@ -62,6 +70,9 @@ impl Program {
             run_thread: P::run::<false>,
             run_block: P::run::<true>,
             init: P::init,
+            has_after: P::has_after,
+            after: P::after::<false>,
+            begin: P::after::<true>,
         };
         Self {
             name: std::any::type_name::<P>(),
@@ -69,12 +80,33 @@ impl Program {
             native,
             describe: P::describe,
             grid_blocks: P::GRID_BLOCKS,
+            plan: P::PLAN,
+            weights: None,
+        }
+    }
+
+    /// The same program, to start with `weights`. One that declares weights does not start without them.
+    #[must_use]
+    pub fn with_weights<L: Layers>(self, weights: &Weights<L>) -> Self {
+        let weights = Some(weights.tensors.clone());
+        Self { weights, ..self }
+    }
+
+    /// Checks that it has the weights that it declares.
+    pub(crate) fn check_weights(&self) -> Result<()> {
+        match &self.weights {
+            Some(tensors) => weights::check_model(tensors, &self.plan),
+            None if self.plan.layers.is_empty() => Ok(()),
+            None => Err(weights::invalid(format!(
+                "`{}` declares weights, and has none: add them with `Program::with_weights`",
+                self.name
+            ))),
         }
     }
 
     /// What the host's declaration says.
     pub(crate) fn manifest(&self) -> Result<Manifest> {
-        Manifest::parse(&describe(self.describe))
+        Manifest::parse(&Text::collect(self.describe))
     }
 
     /// The size of the grid, if the host's declaration or the GPU's code gives it.

@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::DerefMut;
+use std::time::{Duration, Instant};
 
 use warpmail_device::{Message, Payload};
 
@@ -79,6 +80,15 @@ impl Runtime {
     /// A device buffer with a copy of `elements`, such as weights to
     /// [share](DeviceBuffer::share). It waits for the copy, which a kill or a fault ends.
     pub fn upload<T: Message>(&self, elements: &[T]) -> Result<DeviceBuffer<T>> {
+        self.upload_within(elements, Duration::MAX)
+    }
+
+    pub(super) fn upload_within<T: Message>(
+        &self,
+        elements: &[T],
+        timeout: Duration,
+    ) -> Result<DeviceBuffer<T>> {
+        let began = Instant::now();
         let staging = STAGING_BYTES.min(self.settings().host_pool_bytes / 2);
         let step = (staging / size_of::<T>().max(1)).min(elements.len()).max(1);
         let mut buffers = (
@@ -91,7 +101,7 @@ impl Runtime {
             let copy = self.chain(buffers, |chain, (from, to)| {
                 chain.copy(from.slice(0..len), to.slice(start..start + len))
             });
-            ((), buffers) = copy?.wait()?;
+            ((), buffers) = copy?.wait_timeout(timeout.saturating_sub(began.elapsed()))?;
         }
         Ok(buffers.1)
     }

@@ -71,7 +71,8 @@ fn start_timed_out(settings: &Settings) -> Error {
 
 impl Runtime {
     pub(crate) fn start(settings: Settings, program: Program) -> Result<Self> {
-        let limit = deadline(settings.start_timeout);
+        program.check_weights()?;
+        let (limit, weights) = (deadline(settings.start_timeout), program.weights.clone());
         // The launcher loads the program, so that a driver call that never returns cannot hold the
         // caller. The channel holds nothing, so either the caller gets the mailbox or the launcher
         // learns that nobody will.
@@ -113,6 +114,11 @@ impl Runtime {
         let monitor = spawn("monitor", move || transfers.monitor())?;
         runtime.threads.lock().push(monitor);
         runtime.await_first_lease(limit)?;
+        if let Some(tensors) = weights {
+            runtime.switch_weights(&tensors, settings.start_timeout)?;
+            // That comes round again once the leases without weights have ended.
+            runtime.await_turn(settings.start_timeout)?;
+        }
         tracing::debug!(settings = ?runtime.settings(), "the runtime's settings");
         tracing::info!(
             device = runtime.device().map(DeviceInfo::name),

@@ -1,4 +1,4 @@
-//! Replacing a runtime's program while it serves.
+//! Replacing a runtime's program or its weights while it serves.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -6,16 +6,19 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::{RecvTimeoutError, bounded};
+use warpmail_device::__private::{Plan, Tensors};
+use warpmail_device::nn::Layers;
 
 use super::Runtime;
-use crate::backend::{self, Before, Code, Device};
+use crate::backend::{self, Before, Code, Device, Uploaded};
+use crate::buffer::Placed;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::discard;
-use crate::program::Program;
+use crate::program::{Program, Weights, pack};
 use crate::sync::{deadline, poll_for, spawn};
 
 /// The right to replace the program.
-struct Turn<'a>(&'a AtomicBool);
+pub(super) struct Turn<'a>(&'a AtomicBool);
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
@@ -23,11 +26,18 @@ impl Drop for Turn<'_> {
     }
 }
 
+fn timed_out(what: &str, timeout: Duration) -> Error {
+    let message =
+        format!("{what} within {timeout:?}, so the program was not replaced: allow more time");
+    Error::new(ErrorKind::Timeout, message)
+}
+
 impl Runtime {
     /// Compiles `program` while the running one serves, and then switches to it between two requests.
     ///
     /// Each request runs wholly under one program: the old one if it was accepted before the switch,
-    /// and the new one if it is sent after this returns. States, parameters and shards are kept.
+    /// and the new one if it is sent after this returns. States, parameters, shards and streams are kept,
+    /// and so are the weights unless the program [brings its own](Program::with_weights).
     /// Clients carry on if their operation has kept its name and its types, and has not moved to or
     /// from the grid. The requests of any others fail as [`ErrorKind::UnknownOperation`], and never run.
     ///
@@ -55,7 +65,7 @@ impl Runtime {
         self.replace_with(program, false, timeout)
     }
 
-    /// The same as [`Runtime::replace`], but the new program gets states, parameters and shards as it
+    /// The same as [`Runtime::replace`], but the new program gets states, parameters, shards and streams as it
     /// would at a start, whatever their layouts.
     ///
     /// # Errors
@@ -64,30 +74,80 @@ impl Runtime {
         self.replace_with(program, true, timeout)
     }
 
+    /// Uploads `weights` while the old ones serve, and then switches to them between two requests.
+    ///
+    /// Each request sees one whole set: the old one if it was accepted before the switch, and the new one
+    /// if it is sent after this returns. Streams keep their states. Both sets are in the pool of
+    /// [device buffers](crate::Builder::device_pool_bytes) for a while.
+    ///
+    /// # Errors
+    /// After any error the old weights serve on. [`ErrorKind::LayoutMismatch`] if they are another
+    /// model's; those of [`Runtime::upload`]; and [`ErrorKind::Timeout`] if the upload takes longer than
+    /// `timeout`, or requests from before the last replacement are still unanswered after it.
+    pub fn replace_weights<L: Layers>(
+        &self,
+        weights: &Weights<L>,
+        timeout: Duration,
+    ) -> Result<()> {
+        self.switch_weights(&weights.tensors, timeout)?;
+        tracing::info!("the weights are replaced");
+        Ok(())
+    }
+
+    pub(super) fn switch_weights(&self, tensors: &Tensors, timeout: Duration) -> Result<()> {
+        self.mailbox.process.check()?;
+        let (_turn, current) = self.await_turn(timeout)?;
+        let next = (self.upload_weights(tensors, &current.plan, timeout))
+            .map(|new| current.next_with(new));
+        let switched = next.and_then(|next| self.switch_to(next, false));
+        // After a stop this can be the last handle.
+        if self.mailbox.stopping() {
+            (self.mailbox.loaded.device).discard_aside(current, Duration::ZERO);
+        }
+        switched
+    }
+
+    fn upload_weights(
+        &self,
+        tensors: &Tensors,
+        plan: &Plan,
+        timeout: Duration,
+    ) -> Result<Uploaded> {
+        let buffer = self.upload_within(&pack(tensors, plan)?, timeout)?;
+        Ok((buffer.span().argument(false).address, Arc::new(buffer)))
+    }
+
     fn replace_with(&self, program: Program, reset: bool, timeout: Duration) -> Result<()> {
-        let (mailbox, limit, name) = (&self.mailbox, deadline(timeout), program.name);
-        mailbox.process.check()?;
+        let (limit, name) = (deadline(timeout), program.name);
+        self.mailbox.process.check()?;
         self.check_grid(&program)?;
-        let timed_out = |what: &str| {
-            let message = format!(
-                "{what} within {timeout:?}, so the program was not replaced: allow more time"
-            );
-            Error::new(ErrorKind::Timeout, message)
+        let (_turn, current) = self.await_turn(timeout)?;
+        let weights = match &program.weights {
+            Some(tensors) => Some(self.upload_weights(tensors, &program.plan, timeout)?),
+            None if program.manifest()?.model == current.manifest.model => current.weights(),
+            None => program.check_weights().map(|()| None)?,
         };
-        let (_turn, current) =
-            poll_for(limit, || self.try_turn().transpose()).ok_or_else(|| {
-                timed_out(
-                    "the last replacement, which waits for the requests before it, did not end",
-                )
-            })??;
-        let code = (self.load_aside(program, current, reset, limit)?)
-            .ok_or_else(|| timed_out("the new program was not compiled and loaded"))?;
-        mailbox.switch_to(code, reset).map_err(|code| {
-            mailbox.loaded.device.discard_aside(code, Duration::ZERO);
-            mailbox.closed_error()
-        })?;
+        let mut code = (self.load_aside(program, current, reset, limit)?)
+            .ok_or_else(|| timed_out("the new program was not compiled and loaded", timeout))?;
+        weights
+            .into_iter()
+            .for_each(|weights| code.set_weights(weights));
+        self.switch_to(code, reset)?;
         tracing::info!(program = name, reset, "the program is replaced");
         Ok(())
+    }
+
+    fn switch_to(&self, code: Code, reset: bool) -> Result<()> {
+        self.mailbox.switch_to(code, reset).map_err(|code| {
+            (self.mailbox.loaded.device).discard_aside(code, Duration::ZERO);
+            self.mailbox.closed_error()
+        })
+    }
+
+    pub(super) fn await_turn(&self, timeout: Duration) -> Result<(Turn<'_>, Arc<Code>)> {
+        let what = "the last replacement, which waits for the requests before it, did not end";
+        poll_for(deadline(timeout), || self.try_turn().transpose())
+            .ok_or_else(|| timed_out(what, timeout))?
     }
 
     /// The grid keeps its size, which only the builder can impose on a program that declares another.

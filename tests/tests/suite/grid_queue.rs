@@ -259,8 +259,8 @@ fn runs_of(reply: &[[u32; 2]], bytes: &[u8]) -> u32 {
 }
 
 /// Sizes on both sides of each limit: a head, a copy, what followers poll, and shared memory.
-const SIZES: [usize; 14] = [
-    0, 1, 48, 49, 384, 385, 624, 625, 1152, 1153, 2040, 2041, 8192, 8193,
+const SIZES: [usize; 18] = [
+    0, 1, 48, 49, 248, 249, 384, 385, 624, 625, 1152, 1153, 2040, 2041, 4088, 4089, 8192, 8193,
 ];
 
 fn tally_every_size(tally: &Client<Tally>) {

@@ -7,8 +7,10 @@ use std::{format, vec::Vec};
 use super::argument::{Argument, CUT, SLICE, TEXT, scalars};
 use super::entries;
 use super::format::{Piece, Pieces, Placeholder};
-use crate::abi::RAW_LINE;
+use crate::abi::{AFTER_FAILED, AFTER_PANICKED, RAW_LINE, status};
+use crate::handler::panic_note::PanicNote;
 use crate::handler::report::Level;
+use crate::wire::{BATCH_BYTES, OVERFLOW_LINE};
 
 /// A log line as a handler sent it. Displaying it does the formatting.
 pub struct LogLine<'a> {
@@ -24,7 +26,7 @@ impl<'a> LogLine<'a> {
 
     /// Its level.
     pub fn level(&self) -> Level {
-        match self.kind & !RAW_LINE {
+        match self.kind % RAW_LINE {
             1 => Level::Error,
             2 => Level::Warn,
             3 => Level::Info,
@@ -36,10 +38,13 @@ impl<'a> LogLine<'a> {
 
 impl fmt::Display for LogLine<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.kind & RAW_LINE == 0 {
-            return f.write_str(&String::from_utf8_lossy(self.bytes));
-        }
-        match render(Reader(self.bytes)) {
+        let text = match self.kind {
+            AFTER_FAILED => failure(Reader(self.bytes)),
+            AFTER_PANICKED => panic(Reader(self.bytes)),
+            kind if kind & RAW_LINE != 0 => render(Reader(self.bytes)),
+            _ => return f.write_str(&String::from_utf8_lossy(self.bytes)),
+        };
+        match text {
             Some(text) => f.write_str(&text),
             None => write!(f, "a line that fits no known format: {:02x?}", self.bytes),
         }
@@ -65,6 +70,29 @@ impl<'a> Reader<'a> {
         let word = self.bits::<u32>()? as u32;
         Some(((word & !CUT) as usize, word & CUT != 0))
     }
+}
+
+fn failure(mut reader: Reader<'_>) -> Option<String> {
+    let (value, code) = (reader.bits::<u32>()?, reader.bits::<u32>()? as u32);
+    let cause = match code {
+        status::FAILED => format!("with code {value}"),
+        status::SCRATCH_EXHAUSTED => format!("for want of {value} bytes of `scratch`"),
+        status::NO_SUCH_STREAM => format!("since the program has no stream {value}"),
+        _ => format!("with status {code} and value {value}"),
+    };
+    Some(format!("an `after` function failed {cause}"))
+}
+
+fn panic(mut reader: Reader<'_>) -> Option<String> {
+    let note = reader.bytes(BATCH_BYTES)?;
+    let (len, line) = (reader.bits::<u32>()?, reader.bits::<u32>()? as u32);
+    Some(match line {
+        OVERFLOW_LINE => "an `after` function ran out of stack: raise `stack_bytes`".into(),
+        _ => {
+            let site = PanicNote::describe(note.get(..len as usize)?, line);
+            format!("an `after` function panicked at {site}")
+        }
+    })
 }
 
 fn render(mut reader: Reader<'_>) -> Option<String> {

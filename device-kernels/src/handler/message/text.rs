@@ -12,6 +12,16 @@ impl<'a> Text<'a> {
         Self { out, len: 0 }
     }
 
+    /// All that `write` writes.
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub fn collect(write: impl Fn(&mut Text)) -> std::string::String {
+        let mut counter = Text::new(&mut []);
+        write(&mut counter);
+        let mut bytes = std::vec![0; counter.written()];
+        write(&mut Text::new(&mut bytes));
+        std::string::String::from_utf8_lossy(&bytes).into_owned()
+    }
+
     /// The length of all the text so far.
     pub fn written(&self) -> usize {
         self.len

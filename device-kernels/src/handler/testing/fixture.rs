@@ -7,6 +7,7 @@ use std::{boxed::Box, string::String, vec::Vec};
 use super::arguments::shared;
 use super::services::{Lane, zeroed_slice};
 use crate::handler::phase::Phase;
+use crate::handler::primitives::tensors::Tensors;
 use crate::handler::{Block, Grid, Handlers, Level, Shared, Thread};
 
 /// The state, parameters, shards, events and log of program `P`, and contexts that use them.
@@ -108,6 +109,17 @@ impl<P: Handlers> Fixture<P> {
     /// Sets the parameters of the requests that follow.
     pub fn set_params(&mut self, params: &P::Params) {
         self.lane.params[0] = *params;
+    }
+
+    /// Sets the weights of the requests that follow, from a `Weights`. They are zeros at first.
+    ///
+    /// # Panics
+    /// If they are another model's.
+    #[track_caller]
+    pub fn set_weights(&mut self, weights: &impl AsRef<Tensors>) {
+        let packed = weights.as_ref().pack(&P::PLAN);
+        self.lane.weights = packed.expect("these are not the weights that the program declares");
+        self.lane.weights_version += 1;
     }
 
     /// Each block's shard, in the order of their ranks.

@@ -7,7 +7,11 @@ use std::{boxed::Box, vec::Vec};
 
 use crate::abi::{EVENT_KIND, PARTIAL_BYTES, SERVICES, Services};
 use crate::handler::log::LogLine;
+use crate::handler::primitives::layers::catch_up;
+use crate::handler::program::PlanOf;
 use crate::handler::{Handlers, Level, Message};
+
+const NO_STEPS: &str = "a thread that stands for every block writes the cells itself";
 
 /// `len` zeroed messages, which never pass through the stack.
 pub fn zeroed_slice<T: Message>(len: usize) -> Box<[T]> {
@@ -22,6 +26,10 @@ pub struct Lane<P: Handlers> {
     pub stop_after: Option<u64>,
     pub params: Box<[P::Params]>,
     pub shards: Box<[P::Shard]>,
+    /// As a runtime would upload them, and how many sets there have been.
+    pub weights: Box<[u128]>,
+    pub weights_version: u32,
+    streams: Box<[u128]>,
     pub events: Vec<P::Event>,
     pub log: Vec<(Level, String)>,
 }
@@ -34,6 +42,9 @@ impl<P: Handlers> Lane<P> {
             stop_after: None,
             params: zeroed_slice(1),
             shards: zeroed_slice(P::GRID_BLOCKS.clamp(1, 1024)),
+            weights: zeroed_slice(P::PLAN.weights_bytes().div_ceil(16)),
+            weights_version: 1,
+            streams: zeroed_slice(P::PLAN.stream_bytes() / 16 * P::PLAN.streams),
             events: Vec::new(),
             log: Vec::new(),
         }
@@ -54,13 +65,15 @@ impl<P: Handlers> Lane<P> {
             SERVICES.with(Cell::get).is_none(),
             "this thread has a context already: let one handler return before the next starts"
         );
-        let mut scratch = std::vec![0_u128; P::SCRATCH.div_ceil(16)];
+        let mut scratch = std::vec![0_u128; P::PLAN.scratch_bytes().div_ceil(16)];
         let request = Request::<P> {
             index: self.index,
             max_message_bytes: self.max_message_bytes,
             stop_after: Cell::new(self.stop_after.take()),
             params: &self.params[0],
             shards: &raw mut *self.shards,
+            weights: (self.weights.as_ptr().cast(), self.weights_version),
+            streams: self.streams.as_mut_ptr().cast(),
             scratch: scratch.as_mut_ptr().cast(),
             partials: UnsafeCell::default(),
             events: RefCell::new(&mut self.events),
@@ -72,7 +85,10 @@ impl<P: Handlers> Lane<P> {
         };
         let _withdraw = Withdraw;
         SERVICES.with(|current| current.set(Some(services)));
-        handler()
+        let result = handler();
+        // SAFETY: the services are this program's, and the handler has returned.
+        unsafe { catch_up::<P::Weights, PlanOf<P>>() };
+        result
     }
 }
 
@@ -82,6 +98,8 @@ struct Request<'a, P: Handlers> {
     stop_after: Cell<Option<u64>>,
     params: &'a P::Params,
     shards: *mut [P::Shard],
+    weights: (*const u8, u32),
+    streams: *mut u8,
     scratch: *mut u8,
     partials: UnsafeCell<[u128; PARTIAL_BYTES / 16]>,
     events: RefCell<&'a mut Vec<P::Event>>,
@@ -121,6 +139,22 @@ impl<P: Handlers> Services for Request<'_, P> {
 
     unsafe fn destination(&self) -> *mut u8 {
         ptr::null_mut()
+    }
+
+    unsafe fn weights(&self) -> *const u8 {
+        self.weights.0
+    }
+
+    unsafe fn weights_version(&self) -> u32 {
+        self.weights.1
+    }
+
+    unsafe fn cache_bytes(&self) -> u32 {
+        0
+    }
+
+    unsafe fn streams(&self) -> *mut u8 {
+        self.streams
     }
 
     unsafe fn lane(&self) -> u32 {
@@ -165,6 +199,26 @@ impl<P: Handlers> Services for Request<'_, P> {
 
     unsafe fn exchange_any(&self, _: *mut u8, _: u64, _: u64, failure: u64) -> u64 {
         failure
+    }
+
+    unsafe fn exchange_target(&self, _: u64, _: u32, _: u32, _: u32) -> *mut u8 {
+        unreachable!("{NO_STEPS}")
+    }
+
+    unsafe fn exchange_tag(&self) -> u64 {
+        unreachable!("{NO_STEPS}")
+    }
+
+    unsafe fn exchange_send(&self, _: *mut u8, _: u64, _: u64) {
+        unreachable!("{NO_STEPS}")
+    }
+
+    unsafe fn exchange_receive(&self, _: u64, _: u32, _: u32, _: u32) {
+        unreachable!("{NO_STEPS}")
+    }
+
+    unsafe fn reply(&self, _: u32) -> u32 {
+        unreachable!("a fixture's test has the output itself")
     }
 
     unsafe fn panic(&self, _: *const u8, _: u32, _: u32) {

@@ -78,9 +78,13 @@ impl HostBlock {
         }) {
             return;
         }
-        let worker = Worker::start(block);
+        let worker = Worker::new(block);
+        let started = until_exit(|| Worker::start(block));
         if follower {
             until_exit(|| {
+                if !started {
+                    return;
+                }
                 loop {
                     follower::await_job(block);
                     worker.work(block);

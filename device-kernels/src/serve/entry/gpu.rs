@@ -110,7 +110,8 @@ unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
         }
         return;
     }
-    let worker = Worker::start(block);
+    Worker::start(block);
+    let worker = Worker::new(block);
     loop {
         if follower {
             follower::await_job(block);

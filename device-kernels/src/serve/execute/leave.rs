@@ -2,14 +2,15 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::abi::status;
+use crate::abi::{AFTER_PANICKED, status};
 use crate::platform::{self, workers};
+use crate::serve::execute::events::emit;
 use crate::serve::execute::reply::{publish, publish_batch};
 use crate::serve::grid::blocks as grid;
 use crate::serve::lease::block::BlockState;
 use crate::serve::lease::hand_over::depart;
 use crate::serve::lease::job::Job;
-use crate::wire::{BATCH_BYTES, ReplyHead, release};
+use crate::wire::{BATCH_BYTES, PanicSite, ReplyHead, release};
 
 /// Obeys the order to leave.
 #[inline(always)]
@@ -69,18 +70,25 @@ pub unsafe fn panic(block: &BlockState, file: *const u8, len: u32, line: u32) {
 
 /// The rest of the lease for a worker that cannot return to the serve loop. On the CPU it unwinds
 /// to that loop.
-#[inline(never)]
+#[inline(always)]
 pub fn exit_after_panic(block: &BlockState) -> ! {
+    serve_out_after_panic(block);
+    // In plain view, so that the driver's compiler keeps no register for after the call.
+    platform::exit()
+}
+
+#[inline(never)]
+fn serve_out_after_panic(block: &BlockState) {
     reply_to_panic(block);
     #[cfg(target_arch = "nvptx64")]
     {
         workers::await_job();
         finish(block.on_chip());
     }
-    platform::exit()
 }
 
-/// After a panic: answers the running requests, and has the control warp end the lease.
+/// After a panic: answers the running requests, or logs it if they have their replies, and has
+/// the control warp end the lease.
 ///
 /// On the GPU a thread cannot unwind, so each gets here from wherever it learned of the panic and
 /// never goes back. That is why everything is read from the block state.
@@ -96,6 +104,13 @@ pub fn reply_to_panic(block: &BlockState) -> bool {
     let served = if job.flags & Job::BATCH != 0 {
         publish_batch(block, job);
         job.entries().1
+    } else if job.flags & Job::ANSWERED != 0 {
+        if workers::first() {
+            let (site, len) = (block.ending.panic_site.ptr(), size_of::<PanicSite>());
+            // SAFETY: the thread that wrote the site has since passed a barrier.
+            unsafe { emit(block, AFTER_PANICKED, site.cast(), len as u32) };
+        }
+        usize::from(job.flags & Job::BEGINNING == 0)
     } else {
         let site = block.ending.panic_site.ptr();
         // SAFETY: the thread that wrote the site has since passed a barrier.

@@ -1,5 +1,6 @@
 //! Running a request that has been found, and replying.
 
+mod after;
 mod batch;
 mod events;
 pub mod leave;

@@ -1,36 +1,53 @@
 //! Calling the program's handlers, and on the CPU catching their panics. The caller keeps the
-//! contract of [`Run`](crate::abi::Run).
+//! contract of [`Run`](crate::abi::Run) or [`After`](crate::abi::After).
 
 use crate::serve::lease::block::BlockState;
 
 macro_rules! entries {
-    ($($(#[$doc:meta])* $name:ident = $symbol:literal, $field:ident;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident($($arg:ident: $ty:ty),*) = $symbol:literal, $field:ident;)*) => {$(
         $(#[$doc])*
         #[inline(always)]
-        pub unsafe fn $name(_block: &BlockState, op: u32, input: *const u8, len: u32, output: *mut u8) -> u64 {
+        pub unsafe fn $name(_block: &BlockState, $($arg: $ty),*) -> u64 {
             #[cfg(target_arch = "nvptx64")]
             unsafe extern "C" {
                 #[link_name = $symbol]
-                fn run(op: u32, input: *const u8, len: u32, output: *mut u8) -> u64;
+                fn run($($arg: $ty),*) -> u64;
             }
             #[cfg(not(target_arch = "nvptx64"))]
             // SAFETY: a host block is made with its program; the rest is the caller's promise.
-            let run = |op, input, len, output| unsafe {
+            let run = |$($arg),*| unsafe {
                 let handlers = _block.native.get().assume_init().$field;
-                cpu::catching(_block, || handlers(op, input, len, output))
+                cpu::catching(_block, || handlers($($arg),*))
             };
             #[allow(unused_unsafe, reason = "only the GPU's is a foreign function")]
             // SAFETY: the caller's promise.
-            unsafe { run(op, input, len, output) }
+            unsafe { run($($arg),*) }
         }
     )*};
 }
 
 entries! {
-    run_thread = "warpmail_v1_run_thread", run_thread;
+    run_thread(op: u32, input: *const u8, len: u32, output: *mut u8) = "warpmail_v1_run_thread", run_thread;
     /// The same function, under a name that the runtime replaces with its inlined body.
-    run_inlined = "warpmail_inlined", run_thread;
-    run_block = "warpmail_v1_run_block", run_block;
+    run_inlined(op: u32, input: *const u8, len: u32, output: *mut u8) = "warpmail_inlined", run_thread;
+    run_block(op: u32, input: *const u8, len: u32, output: *mut u8) = "warpmail_v1_run_block", run_block;
+    after(op: u32) = "warpmail_v1_after", after;
+    begin(flags: u32) = "warpmail_v1_begin", begin;
+}
+
+/// The runtime inlines the program's answer, so one that never has such work pays nothing for it.
+#[inline(always)]
+pub fn has_after(_block: &BlockState, op: u32) -> bool {
+    #[cfg(target_arch = "nvptx64")]
+    unsafe extern "C" {
+        #[link_name = "warpmail_v1_has_after"]
+        fn has_after(op: u32) -> u32;
+    }
+    #[cfg(not(target_arch = "nvptx64"))]
+    // SAFETY: a host block is made with its program.
+    let has_after = unsafe { _block.native.get().assume_init().has_after };
+    // SAFETY: it only compares numbers.
+    unsafe { has_after(op) != 0 }
 }
 
 #[cfg(not(target_arch = "nvptx64"))]

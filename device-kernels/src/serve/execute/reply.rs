@@ -65,9 +65,16 @@ impl ReplyWriter {
 /// # Safety
 /// The staging area reaches that far. It is aligned, and ends in a whole cell.
 #[inline(always)]
-unsafe fn staged<T>(from: *const u8, index: usize) -> T {
+pub unsafe fn staged<T>(from: *const u8, index: usize) -> T {
     // SAFETY: the caller's promise.
     unsafe { from.cast::<T>().add(index).read() }
+}
+
+/// Replies shorter than this are tagged, and have at most a cell for each worker.
+#[inline(always)]
+pub fn quick_below(block: &BlockState) -> u32 {
+    let quick = workers::THREADS > 1 && !block.info().replies.geometry.fenced(0);
+    u32::from(quick) * (workers::THREADS * CELL_BYTES + 1) as u32
 }
 
 /// The header that reports a handler's `outcome`.

@@ -2,17 +2,21 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::platform;
+use crate::abi::{LEASE_BEGINS, REPLIED, TO_LEADER};
+use crate::platform::{self, workers};
 use crate::serve::execute::events::{emit, emit_small};
 use crate::serve::execute::leave::{exit_after_panic, panic};
+use crate::serve::execute::program::has_after;
+use crate::serve::execute::reply::{ReplyWriter, is_merged, quick_below, staged};
 use crate::serve::grid::cells::Cells;
 use crate::serve::grid::exchange::{self, Parts};
-use crate::serve::grid::requests::learn_orders;
+use crate::serve::grid::requests::{learn_orders, needs_join};
+use crate::serve::grid::steps::{self, Copies};
 use crate::serve::grid::{members, rounds};
 use crate::serve::lease::block::BlockState;
 use crate::serve::lease::job::Job;
 use crate::serve::lease::orders::{cancelled, refresh};
-use crate::wire::Sizes;
+use crate::wire::{RequestHead, Sizes};
 
 /// Offers each function below to the program, as `abi` declares it.
 macro_rules! offer {
@@ -77,6 +81,22 @@ fn destination(block: &BlockState) -> *mut u8 {
     }
 }
 
+fn weights(block: &BlockState) -> *const u8 {
+    block.info().launch.weights as *const u8
+}
+
+fn weights_version(block: &BlockState) -> u32 {
+    block.info().launch.version()
+}
+
+fn cache_bytes(_: &BlockState) -> u32 {
+    platform::cache_bytes()
+}
+
+fn streams(block: &BlockState) -> *mut u8 {
+    block.info().streams
+}
+
 fn lane(block: &BlockState) -> u32 {
     block.info().lane
 }
@@ -103,6 +123,8 @@ unsafe fn exchange(block: &BlockState, to: *mut u8, each: u32, flags: u32, failu
     let (first, words) = (to.cast(), each / 4);
     let parts = Parts { first, words };
     let cells = Cells::for_exchange(block, parts.cells() * ranks(block));
+    // The work after a reply opens with another exchange, which must not overtake this one's readers.
+    let flags = flags & !(u32::from(has_after(block, LEASE_BEGINS)) * TO_LEADER);
     // SAFETY: the handler keeps the service's contract.
     unsafe { exchange::exchange(block, cells, parts, flags, failure, exit_after_panic) }
 }
@@ -117,17 +139,60 @@ unsafe fn exchange_any(block: &BlockState, all: *mut u8, len: u64, each: u64, fa
     unsafe { rounds::exchange(block, all, len, each, failure, exit_after_panic) }
 }
 
+fn exchange_tag(block: &BlockState) -> u64 {
+    block.grid.tag.get() + 1
+}
+
+fn exchange_target(block: &BlockState, tag: u64, count: u32, index: u32, copy: u32) -> *mut u8 {
+    let target = Copies::new(block, tag, count).target(index, copy);
+    target.cast_mut().cast()
+}
+
+fn exchange_send(_: &BlockState, target: *mut u8, tag: u64, data: u64) {
+    Cells::single(target.cast(), tag).post(0, [data as u32, (data >> 32) as u32]);
+}
+
+#[inline(always)]
+unsafe fn exchange_receive(block: &BlockState, tag: u64, count: u32, to: u32, also: u32) {
+    // SAFETY: the handler keeps the service's contract.
+    unsafe { steps::receive(block, tag, count, [to, also], exit_after_panic) }
+}
+
+/// After a large handler the way back to `Worker::answer` takes half a microsecond, most of it for
+/// registers that were spilled. This keeps none.
+#[inline(always)]
+fn reply(block: &BlockState, len: u32) -> u32 {
+    let (info, job, thread) = (block.info(), block.job.get(), workers::thread());
+    let waits = (info.rank > 0) | (block.has_peers() & needs_join(block, job.request));
+    let unusual =
+        job.request.has(RequestHead::WRITES) | is_merged(job) | (len >= quick_below(block));
+    let column = info.replies.column(thread);
+    sync(block);
+    if waits | unusual {
+        return 0;
+    }
+    // SAFETY: as in `Worker::answer`.
+    unsafe {
+        let payload = staged(block.output.ptr().cast(), thread);
+        ReplyWriter::tagged(job, len as usize).put(column, thread, payload);
+    }
+    REPLIED
+}
+
 #[inline(always)]
 fn should_stop(block: &BlockState) -> u32 {
     refresh(block);
     let job = block.job.get();
-    let job = match block.info().rank {
-        0 => job,
+    let running = match block.info().rank {
+        0 => Some(job.seq),
         _ if members::closed(block) => return 1,
-        _ => match learn_orders(block) {
-            Some(seq) => Job { seq, ..job },
-            None => return 0,
-        },
+        _ => learn_orders(block),
+    };
+    if job.flags & Job::ANSWERED != 0 {
+        return block.orders.stopping.load(Relaxed);
+    }
+    let Some(job) = running.map(|seq| Job { seq, ..job }) else {
+        return 0;
     };
     let (offset, request) = match block.place_in_batch(job) {
         Some((offset, entry)) => (offset, block.entry_request(entry)),

@@ -2,19 +2,20 @@
 
 use core::hint::cold_path;
 
-use crate::abi::outcome;
+use crate::abi::{REPLIED, outcome};
 use crate::platform::{self, workers};
+use crate::serve::execute::after;
 use crate::serve::execute::batch::{self, Window};
 use crate::serve::execute::leave::{exit_after_panic, quit, reply_to_panic};
-use crate::serve::execute::program::{run_block, run_thread};
+use crate::serve::execute::program::{has_after, run_block, run_thread};
 use crate::serve::execute::queue;
-use crate::serve::execute::reply::{ReplyWriter, head_for, is_merged, publish};
+use crate::serve::execute::reply::{ReplyWriter, head_for, is_merged, publish, quick_below};
 use crate::serve::execute::staging::{fetch, follow_width};
 use crate::serve::grid::{blocks, permit, requests};
 use crate::serve::lease::block::BlockState;
 use crate::serve::lease::job::Job;
 use crate::serve::lease::orders::refusal;
-use crate::wire::{CELL_BYTES, Column, RequestHead, Sizes};
+use crate::wire::{Column, RequestHead, Sizes};
 
 /// What is left to do for a job that did not come ready to run.
 enum Prepared {
@@ -32,30 +33,36 @@ enum Prepared {
 pub struct Worker {
     /// Where this thread's cell of a reply goes.
     column: Column,
-    /// Replies shorter than this are tagged, and have at most a cell for each thread.
     quick_below: u32,
-    /// This block's rank, if it is in the grid.
+    /// This block's rank, if it is in a grid of several.
     rank: Option<u32>,
 }
 
 impl Worker {
-    /// Opens the lane, once a grid has all its blocks.
+    /// Opens the lane, once a grid has all its blocks and the program is ready.
     #[inline(always)]
-    pub fn start(block: &BlockState) -> Self {
+    pub fn start(block: &BlockState) {
+        let beginning = after::beginning(block);
         if block.in_grid() && !blocks::start(block) {
             quit(block, 0);
+        } else if let Some(beginning) = beginning
+            && !after::begin(block, beginning)
+        {
+            reply_to_panic(block);
         } else if workers::first() {
             if block.info().rank == 0 {
                 permit::offer(block, block.claim.cursor());
             }
             block.claim.release(0);
         }
-        let (ring, longest) = (&block.info().replies, workers::THREADS * CELL_BYTES);
-        let quick = workers::THREADS > 1 && !ring.geometry.fenced(0);
+    }
+
+    #[inline(always)]
+    pub fn new(block: &BlockState) -> Self {
         Self {
-            rank: block.in_grid().then_some(block.info().rank),
-            column: ring.column(workers::thread()),
-            quick_below: if quick { longest as u32 + 1 } else { 0 },
+            rank: block.has_peers().then_some(block.info().rank),
+            column: block.info().replies.column(workers::thread()),
+            quick_below: quick_below(block),
         }
     }
 
@@ -67,7 +74,7 @@ impl Worker {
     pub fn work(&self, block: &BlockState) -> bool {
         let (mut job, mut window) = (block.job.get(), Window::CLOSED);
         let served = loop {
-            let mut input = Some((block.input.ptr().cast_const().cast(), job.request.0.bytes()));
+            let mut input = Some((block.info().small_input.cast_const(), job.request.0.bytes()));
             let extras = job.request.0.low & (RequestHead::PARAMS | RequestHead::BACKLOG);
             if job.flags & !Job::RELAYED | extras != 0 {
                 cold_path();
@@ -82,6 +89,8 @@ impl Worker {
             // Even a request that does not run brings parameters, and uses up its tag (E15).
             if self.rank == Some(0) && job.flags & Job::RELAYED == 0 {
                 requests::broadcast(block, job, input.is_none());
+            } else if self.rank == Some(0) {
+                requests::finish_relay(block, job);
             }
             if let Some((input, len)) = input
                 && !run(block, job.request, input, len)
@@ -89,11 +98,21 @@ impl Worker {
                 cold_path();
                 return reply_to_panic(block);
             }
-            if self.rank.is_some_and(|rank| rank > 0) {
+            let (op, follower) = (job.request.op(), self.rank.is_some_and(|rank| rank > 0));
+            let ran = input.is_some() || job.flags & (Job::RAN | Job::ANSWERED) != 0;
+            let carries_on = has_after(block, op) && ran;
+            if follower {
                 requests::report_done(block, job.request);
+            } else if !carries_on || job.flags & Job::ANSWERED == 0 {
+                self.answer(block, job);
+            }
+            if carries_on && !after::run(block, op) {
+                cold_path();
+                return reply_to_panic(block);
+            }
+            if follower {
                 break 0;
             }
-            self.answer(block, job);
             if block.has_queue() {
                 if !queue::go_on(block, job) {
                     return true;
@@ -121,7 +140,8 @@ impl Worker {
     #[inline(always)]
     fn answer(&self, block: &BlockState, job: Job) {
         let (outcome, thread) = (block.outcome.get(), workers::thread());
-        // SAFETY: the staging area holds a cell for each thread.
+        // SAFETY: the staging area holds a cell for each thread. A volatile read stays ahead of the
+        // branches below, and so overlaps that of the outcome.
         let payload = unsafe {
             block
                 .output
@@ -138,6 +158,9 @@ impl Worker {
         }
         if unusual {
             cold_path();
+            if outcome >> 30 == u64::from(REPLIED >> 30) {
+                return;
+            }
             let head = head_for(block, outcome);
             return publish(block, job, head, block.output_for(head.0.bytes()));
         }
@@ -149,7 +172,7 @@ impl Worker {
 /// Gets `job`, or the next request of a backlog in its place, ready to run.
 #[inline(always)]
 fn prepare(block: &BlockState, job: &mut Job, window: &mut Window) -> Prepared {
-    if job.flags & (Job::LEAVE | Job::PANICKED | Job::RAN) != 0 {
+    if job.flags & (Job::LEAVE | Job::PANICKED | Job::RAN | Job::ANSWERED) != 0 {
         return match job.flags {
             Job::LEAVE => Prepared::Leave,
             Job::PANICKED => Prepared::Panicked,

@@ -29,9 +29,8 @@ impl Cells {
     /// [`Cells::used`], and another from the next.
     #[inline(always)]
     fn in_device(block: &BlockState, at: impl Fn(u64) -> u32) -> Self {
-        let common = block.info().launch.common as *const Common;
-        let (first, tag) = (common.wrapping_add(1).cast(), block.grid.tag.get() + 1);
-        Self::single(first, tag).skip(at(tag))
+        let tag = block.grid.tag.get() + 1;
+        Self::single(device_cells(block), tag).skip(at(tag))
     }
 
     /// The same in a cluster, for the ranks from `first_reader` on.
@@ -63,10 +62,17 @@ impl Cells {
     #[inline(always)]
     pub fn for_exchange(block: &BlockState, count: u32) -> Self {
         if block.clustered() && count <= CLUSTER_EXCHANGE {
-            let first = CLUSTER_REQUEST + CLUSTER_JOIN;
-            return Self::in_cluster(block, |tag| first + tag as u32 % 2 * CLUSTER_EXCHANGE, 0);
+            return Self::in_cluster(block, cluster_area, 0);
         }
-        Self::in_device(block, |tag| tag as u32 % 2 * AREA)
+        Self::in_device(block, device_area)
+    }
+
+    /// Whether the exchange of `tag` is in a cluster's memory, and its first cell if not and if so.
+    #[inline(always)]
+    pub fn areas(block: &BlockState, tag: u64, count: u32) -> (bool, [*const Cell; 2]) {
+        let far = device_cells(block).wrapping_add(device_area(tag) as usize);
+        let near = own_cells(block).wrapping_add(cluster_area(tag) as usize);
+        (block.clustered() & (count <= CLUSTER_EXCHANGE), [far, near])
     }
 
     /// The end of a request has an area of its own, since it may follow an exchange that only the
@@ -204,6 +210,23 @@ impl Cells {
     pub fn difference(self, &Words([_, _, low, high]): &Words) -> u64 {
         (u64::from(low) | u64::from(high) << 32) ^ self.tag
     }
+}
+
+#[inline(always)]
+fn device_area(tag: u64) -> u32 {
+    tag as u32 % 2 * AREA
+}
+
+#[inline(always)]
+fn cluster_area(tag: u64) -> u32 {
+    CLUSTER_REQUEST + CLUSTER_JOIN + tag as u32 % 2 * CLUSTER_EXCHANGE
+}
+
+#[inline(always)]
+fn device_cells(block: &BlockState) -> *const Cell {
+    (block.info().launch.common as *const Common)
+        .wrapping_add(1)
+        .cast()
 }
 
 /// The cells in this block's shared memory, which the others of its cluster write.

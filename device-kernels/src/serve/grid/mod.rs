@@ -7,3 +7,4 @@ pub mod members;
 pub mod permit;
 pub mod requests;
 pub mod rounds;
+pub mod steps;

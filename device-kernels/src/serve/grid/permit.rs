@@ -17,14 +17,11 @@ use crate::serve::lease::grid_state::GridState;
 pub const NOT_YET: u32 = u32::MAX;
 pub const WITHDRAWN: u32 = u32::MAX - 1;
 
-/// Whether this grid's followers poll the timed copy. In a cluster the leader is as quick.
+/// Whether this grid's followers poll the timed copy.
 #[inline(always)]
 pub fn followers_poll(block: &BlockState) -> bool {
     let launch = &block.info().launch;
-    block.in_grid()
-        && launch.pushed != 0
-        && !launch.request_geometry.fenced(0)
-        && !block.clustered()
+    block.has_peers() && launch.pushed != 0 && !launch.request_geometry.fenced(0)
 }
 
 /// The leader's first thread permits request `seq`, unless it may have to be refused.

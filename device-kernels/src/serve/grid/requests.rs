@@ -1,6 +1,6 @@
 //! How a request gets from a grid's leader to its followers, and how it ends.
 
-use core::hint::cold_path;
+use core::hint::{cold_path, select_unpredictable};
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::SMALL_BYTES;
@@ -35,7 +35,13 @@ pub fn begin(block: &BlockState, tag: u64) {
 #[inline(always)]
 fn width_after(last: RequestHead) -> u32 {
     let count = cells_of(last);
-    if count <= THREADS { count } else { 1 }
+    if count <= 2 * THREADS { count } else { 1 }
+}
+
+/// The cells that a follower polls for its next request.
+#[inline(always)]
+pub fn polled(block: &BlockState) -> Cells {
+    Cells::for_request(block, width_after(block.job.get().request))
 }
 
 /// Posts cell `index` of `request`, whose message is staged at `from`.
@@ -65,21 +71,40 @@ pub fn is_plain(request: RequestHead) -> bool {
 }
 
 /// A scout passes on the plain request that it has staged whole, padded to what the followers poll,
-/// and makes it the workers' job. `polled` are the cells of an earlier request.
+/// and makes it the workers' job. They are quicker with a wide one, which is left to them. `narrow` are
+/// the cells of an earlier narrow request.
 #[inline(always)]
-pub fn relay(block: &BlockState, polled: Cells, job: Job) {
-    const { assert!(crate::wire::QUEUED_BYTES / 8 < CLUSTER_REQUEST as usize) };
+pub fn relay(block: &BlockState, narrow: Cells, mut job: Job) {
     warp::sync();
-    let cells = polled.next(block);
-    let count = cells_of(job.request).max(block.grid.width.get());
-    warp::spread(count, |index| {
+    let (cells, width) = (narrow.next(block), block.grid.width.get());
+    let count = cells_of(job.request).max(width);
+    let unsent = if count > CLUSTER_REQUEST { count } else { 0 };
+    warp::spread(count - unsent, |index| {
         post(cells, index, job.request, block.input.ptr().cast())
     });
     warp::sync();
     warp::first(|| {
-        passed_on(block, job, cells.tag);
+        // Otherwise the followers poll one place, and the request is for another.
+        if (count <= CLUSTER_REQUEST) | (width > CLUSTER_REQUEST) {
+            passed_on(block, job, cells.tag);
+            block.grid.unsent.set(unsent);
+            job.flags = Job::RELAYED;
+        }
         block.job.set(job);
     });
+}
+
+/// The workers post what the scout has left to them. No barrier follows, since a handler that decodes
+/// its input in place has one first.
+#[inline(always)]
+pub fn finish_relay(block: &BlockState, job: Job) {
+    let wide = Cells::for_request(block, CLUSTER_REQUEST + 1).first;
+    let cells = Cells::single(wide, block.grid.asked.get() - 1);
+    spread(
+        block.grid.unsent.get() as usize,
+        #[inline(always)]
+        |index| post(cells, index as u32, job.request, block.input.ptr().cast()),
+    );
 }
 
 /// The workers do the same for any other request.
@@ -87,7 +112,7 @@ pub fn relay(block: &BlockState, polled: Cells, job: Job) {
 pub fn broadcast(block: &BlockState, job: Job, skip: bool) {
     let (count, width) = (cells_of(job.request), block.grid.width.get());
     let (cells, from) = (
-        Cells::for_request(block, count),
+        Cells::for_request(block, count.max(width)),
         block.input_for(job.request),
     );
     let mut request = job.request;
@@ -99,7 +124,7 @@ pub fn broadcast(block: &BlockState, job: Job, skip: bool) {
     spread(count.max(width) as usize, |index| {
         post(cells, index as u32, request, from)
     });
-    if block.clustered() && count > CLUSTER_REQUEST {
+    if block.clustered() && count > CLUSTER_REQUEST && width <= CLUSTER_REQUEST {
         cold_path();
         let polled = Cells::for_request(block, 1);
         spread(
@@ -130,7 +155,7 @@ pub fn learn_orders(block: &BlockState) -> Option<u32> {
 /// The leader may reply only when every block has read the request, which any exchange has proved,
 /// and when none can touch its buffers. This tells whether the followers have yet to say so.
 #[inline(always)]
-fn needs_join(block: &BlockState, request: RequestHead) -> bool {
+pub fn needs_join(block: &BlockState, request: RequestHead) -> bool {
     let exchanged = block.grid.tag.get() != block.grid.asked.get();
     !exchanged | request.has(RequestHead::READS | RequestHead::WRITES)
 }
@@ -168,37 +193,50 @@ pub fn await_followers(block: &BlockState, request: RequestHead, abort: Abort) {
     }
 }
 
+/// Keeps polled cell `index`, if it is one of the message's among `width`.
+#[inline(always)]
+fn stage(block: &BlockState, index: u32, width: u32, Words([low, high, ..]): Words) {
+    if (index > 0) & (index < width) {
+        let staging = block.input.ptr().cast::<[u32; 2]>();
+        // SAFETY: staging is longer than any width, and each index belongs to one thread.
+        unsafe { staging.add(index as usize - 1).write([low, high]) };
+    }
+}
+
 /// Stages the next request in a follower, and makes it the job. `None` means that the lease is over.
 #[inline(always)]
 pub fn receive(block: &BlockState) -> Option<()> {
-    let cells = Cells::for_request(block, 1);
-    let width = width_after(block.job.get().request);
+    let (cells, width) = (polled(block), width_after(block.job.get().request));
     let thread = workers::thread() as u32;
     workers::sync();
     if workers::first() {
         begin(block, cells.tag);
     }
     let (mut missing, mut wants_more) = (false, false);
-    if thread < width {
+    // Whole warps poll, since one that is split is slow at the barrier.
+    if thread < width.next_multiple_of(32) {
+        let own = thread.min(width - 1);
+        // A thread with no second cell reads its first again, which is cheaper than a branch.
+        let further = select_unpredictable(thread + THREADS < width, thread + THREADS, own);
         // A request takes as long as its slowest follower, so this loop has no pauses.
-        let Words([low, high, ..]) = loop {
-            let (is_over, cell) = (found_closed(block), cells.read(thread));
-            missing = cells.difference(&cell) != 0;
-            if !missing | is_over {
-                break cell;
+        let (first, second) = loop {
+            let (is_over, first, second) =
+                (found_closed(block), cells.read(own), cells.read(further));
+            missing = cells.difference(&first) | cells.difference(&second) != 0;
+            if !warp::any(missing & !is_over) {
+                break (first, second);
             }
             give_way(block);
         };
         if thread == 0 {
+            let Words([low, high, ..]) = first;
             let request = RequestHead(Head { low, high });
             wants_more = (request.0.bytes() as u32 > 8 * (width - 1))
                 | request.has(SKIP | RequestHead::READS);
             block.job.set(Job::new(request, 0, 0));
-        } else {
-            let staging = block.input.ptr().cast::<[u32; 2]>();
-            // SAFETY: staging is longer than any width, and each index belongs to one thread.
-            unsafe { staging.add(thread as usize - 1).write([low, high]) };
         }
+        stage(block, thread, width, first);
+        stage(block, thread + THREADS, width, second);
     }
     if !workers::any(missing | wants_more) {
         return Some(());

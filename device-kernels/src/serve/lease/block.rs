@@ -32,11 +32,12 @@ const fn max(a: usize, b: usize) -> usize {
 }
 
 /// Where a scout runs a request.
-#[repr(C)]
-pub struct ScoutStaging {
-    pub input: Var<[Words; NARROW_CELLS * CELL_BYTES / 16]>,
-    pub outcome: Var<u64>,
+pub struct ScoutStaging<'a> {
+    pub input: &'a ScoutInput,
+    pub outcome: &'a Var<u64>,
 }
+
+type ScoutInput = Var<[Words; NARROW_CELLS * CELL_BYTES / 16]>;
 
 /// What stays the same for a whole lease.
 #[derive(Clone, Copy)]
@@ -48,6 +49,9 @@ pub struct LeaseInfo {
     /// This block's device memory.
     pub memory: *mut u8,
     pub state: *mut u8,
+    pub streams: *mut u8,
+    /// Where a short request is staged. As a constant it would take a register, and then be spilled.
+    pub small_input: *mut u8,
     /// Its areas for messages that are too long for shared memory.
     pub large_input: *mut u8,
     pub large_output: *mut u8,
@@ -139,7 +143,8 @@ pub struct BlockState {
     /// For each running request: its number, and the count of cancellations at which it was last
     /// found wanted.
     pub cleared: [Var<[u32; 2]>; WINDOW],
-    scouts: [ScoutStaging; COPIES],
+    scout_outcomes: [Var<u64>; COPIES],
+    scout_inputs: [ScoutInput; COPIES],
     pub input: Var<[Words; SMALL_BYTES / 16 + 1]>,
     room: Room,
     pub output: Var<[Words; STAGE_CELLS]>,
@@ -228,6 +233,12 @@ impl BlockState {
         platform::has_grid() && self.info().in_grid != 0
     }
 
+    /// Whether it is, and the grid has other blocks.
+    #[inline(always)]
+    pub fn has_peers(&self) -> bool {
+        self.in_grid() & (self.info().launch.grid_blocks > 1)
+    }
+
     /// Whether this block's lane is the grid's, which has a queue and no backlog.
     #[inline(always)]
     pub fn has_queue(&self) -> bool {
@@ -259,8 +270,11 @@ impl BlockState {
     }
 
     #[inline(always)]
-    pub fn scout(&self, scout: usize) -> &ScoutStaging {
-        &self.scouts[scout.min(COPIES - 1)]
+    pub fn scout(&self, scout: usize) -> ScoutStaging<'_> {
+        ScoutStaging {
+            input: &self.scout_inputs[scout.min(COPIES - 1)],
+            outcome: &self.scout_outcomes[scout.min(COPIES - 1)],
+        }
     }
 
     /// Whether this block uses `request` where the host has put it. A copy of a long pushed one would

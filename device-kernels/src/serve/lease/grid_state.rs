@@ -14,6 +14,8 @@ pub struct GridState {
     pub join_cell: Var<*const Cell>,
     /// In the leader: the cells of the next request that followers poll.
     pub width: Var<u32>,
+    /// In the leader: the cells of the running request that the scout has left to the workers.
+    pub unsent: Var<u32>,
     /// In the leader: whether followers may start the next request by themselves (E15).
     pub permit: AtomicU32,
     /// The largest failure that the running exchange has brought, and zero between exchanges.
@@ -56,7 +58,8 @@ pub struct GridRoom {
 
 const MESSAGE_CELLS: usize = MAX_BATCH * QUEUED_BYTES / 16;
 /// The cells that each block of a cluster has for a request, for its end, and for each of two exchanges.
-pub const CLUSTER_REQUEST: u32 = 256;
+/// A longer request reaches them all sooner through device memory, where it is written only once.
+pub const CLUSTER_REQUEST: u32 = 32;
 pub const CLUSTER_JOIN: u32 = crate::wire::CLUSTER_BLOCKS as u32;
 pub const CLUSTER_EXCHANGE: u32 = 240;
 pub const CLUSTER_CELLS: usize = (CLUSTER_REQUEST + CLUSTER_JOIN + 2 * CLUSTER_EXCHANGE) as usize;

@@ -36,6 +36,8 @@ pub unsafe fn set_up(block: &BlockState, launch: &Launch, index: u32) {
         page: (launch.pages as *const ControlPage).wrapping_add(lane as usize),
         memory: launch.saved(index),
         state: launch.state(index),
+        streams: launch.streams(lane),
+        small_input: block.input.ptr().cast(),
         large_input: launch.saved(index).wrapping_add(Sizes::INPUT_AT),
         large_output: launch.saved(index).wrapping_add(launch.sizes.output_at()),
         saved: launch.saved(lane).cast(),

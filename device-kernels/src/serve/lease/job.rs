@@ -39,6 +39,10 @@ impl Job {
     pub const WITHDRAW: u32 = 2048;
     /// The leader has refused the request, so a follower only takes its parameters.
     pub const SKIPPED: u32 = 4096;
+    /// The request has its reply, and the program's work after that is left.
+    pub const ANSWERED: u32 = 8192;
+    /// That work is for the start of a lease, so there is no request.
+    pub const BEGINNING: u32 = 16384;
 
     #[inline(always)]
     pub fn new(request: RequestHead, seq: u32, flags: u32) -> Self {

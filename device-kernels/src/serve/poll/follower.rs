@@ -43,7 +43,7 @@ fn start_alone(block: &BlockState) -> bool {
 /// Reads `width` cells of the copy until they hold the permitted request, or the leader has spoken.
 #[inline(always)]
 fn watch<const ROWS: usize>(block: &BlockState, width: u32) -> bool {
-    let (permit, relayed) = (Cells::for_permit(block), Cells::for_request(block, 1));
+    let (permit, relayed) = (Cells::for_permit(block), requests::polled(block));
     let (copy, mut seq) = (block.info().requests.copy(0), NOT_YET);
     loop {
         let snapshot = Snapshot::<ROWS>::read(copy, width, seq);
@@ -60,10 +60,10 @@ fn watch<const ROWS: usize>(block: &BlockState, width: u32) -> bool {
             continue;
         }
         if seq != NOT_YET
-            && let Some(request) = snapshot.next_whole()
+            && let Some(request) = snapshot.next()
             && requests::is_plain(request)
+            && snapshot.stage_whole(block, Job::new(request, seq, 0), 1)
         {
-            snapshot.stage_at(block.input.ptr().cast());
             warp::first(
                 #[inline(always)]
                 || {

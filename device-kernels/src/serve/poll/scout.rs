@@ -7,12 +7,12 @@
 use core::hint::cold_path;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::abi::status;
+use crate::abi::{SMALL_BYTES, status};
 use crate::platform::warp::{self, Each};
 use crate::platform::{self, workers};
-use crate::serve::execute::program::run_inlined;
+use crate::serve::execute::program::{has_after, run_inlined};
 use crate::serve::execute::reply::ReplyWriter;
-use crate::serve::execute::staging::follow_width;
+use crate::serve::execute::staging::{TAIL_TRIES, follow_width};
 use crate::serve::grid::cells::Cells;
 use crate::serve::grid::requests;
 use crate::serve::lease::block::{BlockState, ScoutStaging};
@@ -74,7 +74,7 @@ impl<const ROWS: usize> Snapshot<ROWS> {
 /// A warp that reads one timed copy.
 pub struct Scout<'a> {
     copy: &'a [Cell],
-    staging: &'a ScoutStaging,
+    staging: ScoutStaging<'a>,
     /// Where each thread's cell of a reply goes.
     columns: Each<Column>,
     /// Where the grid's followers wait for a request, if this is its lane.
@@ -90,7 +90,7 @@ impl<'a> Scout<'a> {
             copy: (info.requests).copy(index.min(info.launch.copies as usize - 1)),
             staging: block.scout(index),
             columns: Each::new(|thread| info.replies.column(thread)),
-            followers: (warp::uniform(block.in_grid().into()) != 0)
+            followers: (warp::uniform(block.has_peers().into()) != 0)
                 .then(|| Cells::for_request(block, 1)),
         }
     }
@@ -104,6 +104,7 @@ impl<'a> Scout<'a> {
         // A cancellation that comes during the read is too late, as one just after it would be.
         let doubtful = block.maybe_cancelled(expected);
         let small_below = platform::opaque(if doubtful { 0 } else { snapshot.reach + 1 });
+        let tagged_below = if doubtful { 0 } else { SMALL_BYTES as u32 + 1 };
         if ROWS == 1 {
             snapshot.stage_at(self.staging.input.ptr().cast());
             warp::sync();
@@ -120,9 +121,13 @@ impl<'a> Scout<'a> {
         if platform::has_grid()
             && let Some(cells) = self.followers
         {
-            if request.is_for_grid_below(small_below) && block.claim.take(seq) {
-                snapshot.stage_at(block.input.ptr().cast());
-                requests::relay(block, cells, Job::new(request, seq, Job::RELAYED));
+            if request.is_for_grid_below(tagged_below) && block.claim.take(seq) {
+                let job = Job::new(request, seq, 0);
+                if snapshot.stage_whole(block, job, TAIL_TRIES) {
+                    requests::relay(block, cells, job);
+                } else {
+                    block.job.set(Job::new(request, seq, Job::PARTIAL));
+                }
                 workers::wake();
                 return PollResult::Posted;
             }
@@ -174,6 +179,12 @@ impl<'a> Scout<'a> {
             reply.put(*column, thread, *payload)
         });
         warp::sync();
+        if has_after(block, op) {
+            let flags = Job::ANSWERED;
+            block.job.set(Job { flags, ..job });
+            workers::wake();
+            return Some(PollResult::Posted);
+        }
         warp::first(|| {
             follow_width(block, job.request);
             block.claim.release(1);

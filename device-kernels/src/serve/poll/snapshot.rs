@@ -1,7 +1,11 @@
 //! What a warp has read of a timed copy or of the ring, and the request that it finds there.
 
+use core::hint::cold_path;
+
 use crate::platform::{self, warp::Each};
-use crate::serve::execute::staging::stage;
+use crate::serve::execute::staging::{stage, warp_fetches};
+use crate::serve::lease::block::BlockState;
+use crate::serve::lease::job::Job;
 use crate::wire::{
     CELL_BYTES, Cell, HEAD_CELLS, Head, RequestHead, SEQ_MASK, Words, head_tag, tail_tag,
 };
@@ -109,12 +113,23 @@ impl<const ROWS: usize> Snapshot<ROWS> {
         self.cells.word(0, |rows| rows[0].tag()) & 0xffff == head_tag(self.cursor)
     }
 
-    /// The request at the cursor, if the cells hold all of it.
+    /// The request at the cursor, if the cells hold its head, and whatever else of it they have room for.
     #[inline(always)]
-    pub fn next_whole(&self) -> Option<RequestHead> {
+    pub fn next(&self) -> Option<RequestHead> {
         let head = Head::unpack(self.tags());
         let sound = self.all_of(self.cursor) || self.next_has_begun() && self.request().is_some();
-        (sound & head.within(self.reach)).then_some(RequestHead(head))
+        sound.then_some(RequestHead(head))
+    }
+
+    /// Stages `job` for the workers, and tells whether that is all of it. What was not read is in the
+    /// ring, and gets that many `tries`.
+    #[inline(always)]
+    pub fn stage_whole(&self, block: &BlockState, job: Job, tries: u32) -> bool {
+        self.stage_at(block.input.ptr().cast());
+        job.request.0.within(self.reach) || {
+            cold_path();
+            !job.request.0.fenced() && warp_fetches(block, job, tries)
+        }
     }
 
     #[inline(always)]

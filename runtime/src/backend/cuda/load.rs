@@ -70,14 +70,16 @@ pub fn clear(settings: &Settings, limit: Option<Instant>) -> Result<impl Sized +
     })
 }
 
-/// What a runtime's programs are joined for, which needs no context.
-pub fn target(settings: &Settings, info: &DeviceInfo) -> Target {
+/// What `program` is joined for, which needs no context.
+pub fn target(settings: &Settings, info: &DeviceInfo, program: &Program) -> Target {
     let (major, minor) = info.compute_capability();
+    let spare = (info.program_shared_bytes()).saturating_sub(program.plan.cache_at());
     Target {
         sm: major * 10 + minor,
         cuda: info.driver_version(),
         grid: settings.grid_blocks > 0,
         cluster: settings.cluster,
+        cache_bytes: program.plan.part_bytes().min(spare),
     }
 }
 
@@ -179,8 +181,9 @@ impl Loader {
         let manifest = self.describe()?;
         manifest.check(&program.manifest()?)?;
         let (mut launch, most_buffers) = plan(settings, &manifest, before)?;
-        let own_bytes = (launch.sizes.scratch + launch.sizes.shard) as usize;
         let info = &self.context.info;
+        let own_bytes = (launch.sizes.scratch + launch.sizes.shard) as usize
+            + target(settings, info, program).cache_bytes;
         check_shared_memory(self.module(), self.serve, serve_bytes, own_bytes, info)?;
         let memory = match before.and_then(Before::kept) {
             Some(memory) => memory,
@@ -198,16 +201,19 @@ impl Loader {
             stack_bytes: self.stack_bytes,
             launch,
             most_buffers,
+            plan: program.plan,
             memory,
-            entry: Box::new(entry),
+            weights: None,
+            entry: Arc::new(entry),
         })
     }
 
     /// Leaves what the loader has made to be freed with `code`.
     pub fn hand_to(mut self, code: &mut Code) {
-        if let (Some(mut parts), Some(entry)) =
-            (self.parts.take(), code.entry.downcast_mut::<Entry>())
-        {
+        if let (Some(mut parts), Some(entry)) = (
+            self.parts.take(),
+            Arc::get_mut(&mut code.entry).and_then(|entry| entry.downcast_mut::<Entry>()),
+        ) {
             parts.memory.clear();
             entry.loader = Some(Box::new(parts));
         }

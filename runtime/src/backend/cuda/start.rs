@@ -28,8 +28,8 @@ pub fn start(
     check_residency(settings, &info)?;
     check_sms(settings, &info)?;
     let mut sms = SmShare::new(settings, &info)?;
-    settings.cluster &= target(settings, &info).is_hopper();
-    let joined = program.module(target(settings, &info))?;
+    settings.cluster &= target(settings, &info, program).is_hopper();
+    let joined = program.module(target(settings, &info, program))?;
 
     let context = Context::retain(info)?;
     let _entered = context.enter()?;
@@ -78,7 +78,7 @@ pub fn load_next(
     limit: Option<Instant>,
 ) -> Result<Code> {
     let context = &gpu.context;
-    let joined = program.module(target(settings, &context.info))?;
+    let joined = program.module(target(settings, &context.info, program))?;
     let _entered = context.enter()?;
     let compiled = Compiled::new(context, program, joined)?;
     // As in `start`.

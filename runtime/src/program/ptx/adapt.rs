@@ -10,6 +10,22 @@ use crate::error::{Error, ErrorKind, Result};
 
 const EXPORTS: [&str; 4] = ["run_thread", "run_block", "init", "describe"];
 
+/// What a program that leaves them out is taken to have.
+const OPTIONAL_EXPORTS: &str = "
+.func (.param .b32 out) warpmail_v1_has_after (.param .b32 op) { st.param.b32 [out], 0; ret; }
+.func (.param .b64 out) warpmail_v1_after (.param .b32 op) { st.param.b64 [out], 0; ret; }
+.func (.param .b64 out) warpmail_v1_begin (.param .b32 flags) { st.param.b64 [out], 0; ret; }";
+
+pub fn add_optional_exports(program: &mut Module<'_>) -> Result<()> {
+    let mut missing = Module::parse(OPTIONAL_EXPORTS)?;
+    missing.tokens_mut().for_each(|token| token.line = 0);
+    missing
+        .0
+        .retain(|item| matches!(item, Item::Function(f) if program.definition(f.name()).is_none()));
+    program.0.extend(missing.0);
+    Ok(())
+}
+
 pub fn check_exports(program: &Module<'_>) -> Result<()> {
     let version = program.definitions().find_map(|function| {
         let (digits, export) = function

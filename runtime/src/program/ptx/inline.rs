@@ -8,7 +8,7 @@ use super::statement::{Statement, declared};
 use super::token::Token;
 
 /// Longer bodies stay calls. They gain little, and the compiler's time grows faster than their size.
-const MOST_STATEMENTS: usize = 6000;
+const MOST_STATEMENTS: usize = 20_000;
 /// Holds the result. Arguments are in `%wm_0`, `%wm_1` and so on. A body that is inlined into
 /// another declares its own, which hide the outer ones.
 const RESULT: &str = "%wm_out";

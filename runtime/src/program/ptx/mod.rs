@@ -25,7 +25,7 @@ use warpmail_device::wire::SERVE_SHARED_BYTES;
 use crate::error::Result;
 
 /// The services that are inlined into the program.
-const SERVICES: [&str; 12] = [
+const SERVICES: [&str; 21] = [
     "warpmail_state",
     "warpmail_params",
     "warpmail_scratch",
@@ -33,14 +33,25 @@ const SERVICES: [&str; 12] = [
     "warpmail_partials",
     "warpmail_output",
     "warpmail_destination",
+    "warpmail_weights",
+    "warpmail_weights_version",
+    "warpmail_cache_bytes",
+    "warpmail_streams",
     "warpmail_lane",
     "warpmail_rank",
     "warpmail_ranks",
     "warpmail_sync",
     "warpmail_emit_small",
+    "warpmail_exchange_target",
+    "warpmail_exchange_tag",
+    "warpmail_exchange_send",
+    "warpmail_exchange_receive",
+    "warpmail_reply",
 ];
 /// What is then inlined into the serve loop: the name that it calls, and the function behind that.
-const HANDLERS: [(&str, &str); 2] = [
+const HANDLERS: [(&str, &str); 4] = [
+    ("warpmail_v1_after", "warpmail_v1_after"),
+    ("warpmail_v1_has_after", "warpmail_v1_has_after"),
     ("warpmail_inlined", "warpmail_v1_run_thread"),
     ("warpmail_v1_run_block", "warpmail_v1_run_block"),
 ];
@@ -56,6 +67,7 @@ pub struct Joined {
 pub fn join(program: &str, target: Target) -> Result<Joined> {
     let (mut module, mut serve) = (Module::parse(program)?, serve::serve_loop(target)?);
     adapt::check_exports(&module)?;
+    adapt::add_optional_exports(&mut module)?;
     let header = target.adapt_header(&mut module)?;
     adapt::declare_services(&mut module, &serve)?;
     adapt::confine_to_workers(&mut module);

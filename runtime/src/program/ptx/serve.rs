@@ -47,14 +47,12 @@ pub fn specialise(mut serve: Module<'_>, target: Target) -> Result<Module<'_>> {
 
     // The device crate's `platform` writes these in place of what depends on the target.
     let cluster = target.cluster && target.is_hopper();
-    for (register, set) in [
-        ("%warpmail_has_grid", target.grid),
-        ("%warpmail_has_cluster", cluster),
+    for (register, value) in [
+        ("%warpmail_has_grid", target.grid.into()),
+        ("%warpmail_has_cluster", cluster.into()),
+        ("%warpmail_cache_bytes", target.cache_bytes),
     ] {
-        applied(
-            serve.rename(register, if set { "1" } else { "0" }),
-            register,
-        )?;
+        applied(serve.rename(register, &value.to_string()), register)?;
     }
     for (placeholder, on_hopper, before) in [
         // One-way fences spare an acquire the wait for earlier writes, and a release the loss of L1.

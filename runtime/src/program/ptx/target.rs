@@ -15,6 +15,8 @@ pub struct Target {
     pub grid: bool,
     /// Whether that may be launched as a cluster.
     pub cluster: bool,
+    /// The shared memory that a block has for weights.
+    pub cache_bytes: usize,
 }
 
 impl Target {
@@ -26,6 +28,7 @@ impl Target {
             cuda,
             grid,
             cluster,
+            cache_bytes: 170 * 1024,
         }
     }
 

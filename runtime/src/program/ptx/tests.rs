@@ -16,12 +16,14 @@ const TURING: Target = Target {
     cuda: (12, 4),
     grid: false,
     cluster: false,
+    cache_bytes: 0,
 };
 const HOPPER: Target = Target {
     sm: 90,
     cuda: (13, 0),
     grid: true,
     cluster: true,
+    cache_bytes: 0,
 };
 const LANE: &str = ".extern .func (.param .b32 out) warpmail_lane ();";
 

@@ -17,6 +17,9 @@ const NATIVE: Native = Native {
     run_thread: Builtin::run::<false>,
     run_block: Builtin::run::<true>,
     init: Builtin::init,
+    has_after: Builtin::has_after,
+    after: Builtin::after::<false>,
+    begin: Builtin::after::<true>,
 };
 
 pub const NAMES: [&str; 5] = [

@@ -1,0 +1,175 @@
+//! Reading weights from a safetensors file.
+
+use safetensors::{Dtype, SafeTensorError, SafeTensors};
+use warpmail_device::__private::Number;
+use warpmail_device::nn::Layers;
+
+use super::weights::{Weights, invalid, widen};
+use crate::error::{Error, Result};
+
+/// The names that an error lists.
+const MOST_NAMES: usize = 12;
+
+fn unreadable(bytes: &[u8], cause: SafeTensorError) -> Error {
+    let len = bytes.len();
+    let reason = match cause {
+        _ if bytes.starts_with(b"PK") => {
+            "is a zip archive, as `torch.save` writes: use `safetensors.torch.save_file`".to_owned()
+        }
+        _ if bytes.starts_with(b"version https://git-lfs") => {
+            "is only a pointer of Git LFS: run `git lfs pull`".to_owned()
+        }
+        SafeTensorError::MetadataIncompleteBuffer => {
+            "is truncated, or has bytes after its last tensor: copy it again".to_owned()
+        }
+        SafeTensorError::HeaderTooSmall | SafeTensorError::InvalidHeaderLength => {
+            "is truncated within its header, or is no safetensors file: copy it again".to_owned()
+        }
+        cause => {
+            format!("is no safetensors file ({cause}): save it with `safetensors.torch.save_file`")
+        }
+    };
+    invalid(format!("the file of {len} bytes {reason}"))
+}
+
+fn listed(mut names: Vec<&str>) -> String {
+    names.sort_unstable();
+    let more = match names.len().saturating_sub(MOST_NAMES) {
+        0 => String::new(),
+        more => format!(" and {more} more"),
+    };
+    format!("{:?}{more}", &names[..names.len().min(MOST_NAMES)])
+}
+
+/// The layer of a recurrent stack's tensor.
+fn layer_of(name: &str) -> Option<usize> {
+    name.rsplit_once("h_l")?.1.parse().ok()
+}
+
+/// A layer's weights are looked for before its biases, and a stack's layers in order.
+fn fix_for_missing(name: &str) -> &'static str {
+    let is_bias = name
+        .rsplit('.')
+        .next()
+        .is_some_and(|last| last.starts_with("bias"));
+    match layer_of(name) {
+        _ if is_bias => {
+            "if it was trained with `bias=False`, give its type a last parameter `false`"
+        }
+        Some(1..) => "declare as many layers as it was trained with",
+        _ => "name the field as the file does, or put `= \"name\"` after its type",
+    }
+}
+
+impl<L: Layers> Weights<L> {
+    /// Reads the bytes of a safetensors file, as PyTorch's `save_file(model.state_dict(), path)` writes it.
+    ///
+    /// Its tensors can be `f32`, `f16` or `bf16`, and are rounded to each layer's type. Their names may all
+    /// have one prefix, such as `model.` or `_orig_mod.`. The tensors of other modules are ignored, and a
+    /// table that is no tensor of floats stays zeros.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidWeights`](crate::ErrorKind::InvalidWeights) if the file is truncated or damaged,
+    /// or holds the model under several prefixes. Also if a tensor is missing, has another shape or type,
+    /// is refused by [`Weights::set`], or is in a layer's module and not in the layer.
+    pub fn from_safetensors(bytes: &[u8]) -> Result<Self> {
+        let file = SafeTensors::deserialize(bytes).map_err(|cause| unreadable(bytes, cause))?;
+        let weights = Self::zeroed();
+        let prefix = weights.prefix_in(&file)?;
+        weights.read(&file, prefix)
+    }
+
+    /// The same for the tensors whose names start with `prefix`, such as `teacher` or `teacher.`.
+    ///
+    /// # Errors
+    /// As for [`Weights::from_safetensors`].
+    pub fn from_safetensors_under(bytes: &[u8], prefix: &str) -> Result<Self> {
+        let file = SafeTensors::deserialize(bytes).map_err(|cause| unreadable(bytes, cause))?;
+        let dot = if prefix.is_empty() || prefix.ends_with('.') {
+            ""
+        } else {
+            "."
+        };
+        Self::zeroed().read(&file, &format!("{prefix}{dot}"))
+    }
+
+    /// The prefix under which the file has most of the model's tensors, and none if that is as good.
+    fn prefix_in<'f>(&self, file: &'f SafeTensors<'_>) -> Result<&'f str> {
+        let mut counts = std::collections::BTreeMap::from([("", 0)]);
+        for found in file.names() {
+            let prefixes = self
+                .tensors()
+                .filter_map(|(name, _)| found.strip_suffix(name));
+            for prefix in prefixes.filter(|prefix| prefix.is_empty() || prefix.ends_with('.')) {
+                *counts.entry(prefix).or_default() += 1;
+            }
+        }
+        let most = counts.values().copied().max().unwrap_or(0);
+        counts.retain(|_, count| *count == most);
+        match Vec::from_iter(counts.into_keys())[..] {
+            [prefix] | [prefix @ "", ..] => Ok(prefix),
+            ref prefixes => Err(invalid(format!(
+                "the file has the model's tensors under each of {}: choose one with `from_safetensors_under`",
+                listed(prefixes.into())
+            ))),
+        }
+    }
+
+    fn read(mut self, file: &SafeTensors<'_>, prefix: &str) -> Result<Self> {
+        let wanted = self
+            .tensors()
+            .map(|(name, shape)| (name.to_owned(), shape.to_vec()));
+        for (own, shape) in Vec::from_iter(wanted) {
+            let name = format!("{prefix}{own}");
+            let tensor = file.tensor(&name).map_err(|_| {
+                invalid(format!(
+                    "the file has no tensor {name:?}, only {}: {}",
+                    listed(file.names()),
+                    fix_for_missing(&own)
+                ))
+            })?;
+            if tensor.shape() != shape {
+                return Err(invalid(format!(
+                    "{name:?} has the shape {:?} in the file, and {shape:?} in the model: declare the sizes that it was trained with{}",
+                    tensor.shape(),
+                    layer_of(&own).map_or(
+                        "",
+                        |_| ". An LSTM has four rows for each unit, and a GRU three"
+                    )
+                )));
+            }
+            let number = match tensor.dtype() {
+                Dtype::F32 => Number::F32,
+                Dtype::F16 => Number::F16,
+                Dtype::BF16 => Number::Bf16,
+                other => {
+                    return Err(invalid(format!(
+                        "{name:?} is {other} in the file, and can be F32, F16 or BF16: save it after `.float()`"
+                    )));
+                }
+            };
+            self.set(&own, &Vec::from_iter(widen(number, tensor.data())))?;
+        }
+        self.check_unused(file, prefix).map(|()| self)
+    }
+
+    /// A further layer, direction or bias would make the file another model than the one that is served.
+    fn check_unused(&self, file: &SafeTensors<'_>, prefix: &str) -> Result<()> {
+        let all = &self.tensors.all;
+        let is_left_out = |name: &&str| {
+            name.strip_prefix(prefix).is_some_and(|name| {
+                let (module, last) = name.rsplit_once('.').unwrap_or(("", name));
+                (last.starts_with("weight") || last.starts_with("bias"))
+                    && all.iter().any(|tensor| tensor.module == Some(module))
+                    && all.iter().all(|tensor| tensor.name != name)
+            })
+        };
+        match Vec::from_iter(file.names().into_iter().filter(is_left_out)) {
+            names if names.is_empty() => Ok(()),
+            names => Err(invalid(format!(
+                "the file also has {}, which the model would leave out: declare all its layers and biases, and use no second direction or projection",
+                listed(names)
+            ))),
+        }
+    }
+}

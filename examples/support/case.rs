@@ -1,5 +1,7 @@
 //! Rows of round trips: each is started afresh, timed in both pacings, and stopped, in turns.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use warpmail::{Builder, Program, Runtime};
 
@@ -17,6 +19,8 @@ pub struct Case<'a> {
     bytes: usize,
     threads: Option<usize>,
     most_samples: u64,
+    longer_pause: Duration,
+    fields: Box<dyn Fn(Row) -> Row + 'a>,
     visit: Result<Visit<'a>, &'a str>,
 }
 
@@ -29,6 +33,8 @@ impl<'a> Case<'a> {
             bytes,
             threads: None,
             most_samples: u64::MAX,
+            longer_pause: Duration::ZERO,
+            fields: Box::new(|row| row),
             visit: Ok(Box::new(visit)),
         }
     }
@@ -82,6 +88,18 @@ impl<'a> Case<'a> {
         self
     }
 
+    /// Adds this much to each pause of [`Pacing::Paused`].
+    pub fn pausing_longer(mut self, longer: Duration) -> Self {
+        self.longer_pause = longer;
+        self
+    }
+
+    /// Lets `fields` add to each of its rows, after the last visit.
+    pub fn with_fields(mut self, fields: impl Fn(Row) -> Row + 'a) -> Self {
+        self.fields = Box::new(fields);
+        self
+    }
+
     /// Sets cores aside for this many timed threads, and adds `threads` to the rows.
     pub fn threads(mut self, threads: usize) -> Self {
         self.threads = Some(threads);
@@ -93,6 +111,7 @@ impl<'a> Case<'a> {
 pub struct Timer<'a> {
     cores: Cores,
     samples: u64,
+    longer_pause: Duration,
     progress: &'a Progress,
     latencies: &'a mut [Latency; 2],
 }
@@ -111,6 +130,7 @@ impl Timer<'_> {
     ) -> Result<()> {
         let measured = self.cores.run_each(inputs, |input| {
             let mut sampler = Sampler::new(self.samples, self.progress);
+            sampler.longer_pause = self.longer_pause;
             sample(input, &mut sampler)?;
             Ok(sampler.finish())
         })?;
@@ -150,6 +170,7 @@ pub fn measure(harness: &Harness, report: &mut Report, cases: Vec<Case>) -> Resu
                 visit(&mut Timer {
                     cores,
                     samples: (samples(case) + round) / rounds,
+                    longer_pause: case.longer_pause,
                     progress: &progress,
                     latencies,
                 })
@@ -164,7 +185,7 @@ pub fn measure(harness: &Harness, report: &mut Report, cases: Vec<Case>) -> Resu
                 row = row.with("threads", threads);
             }
             let row = row.with("pacing", pacing.name());
-            report.push(row.with_latency(&latencies[index]));
+            report.push((case.fields)(row.with_latency(&latencies[index])));
         }
     }
     Ok(())

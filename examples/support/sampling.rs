@@ -35,8 +35,13 @@ impl Pacing {
     /// Spins for as long as this pacing asks before a call.
     #[inline]
     pub fn wait(self, rng: &mut fastrand::Rng) {
+        self.wait_longer(Duration::ZERO, rng);
+    }
+
+    #[inline]
+    fn wait_longer(self, longer: Duration, rng: &mut fastrand::Rng) {
         if self == Self::Paused {
-            let until = Instant::now() + Duration::from_nanos(rng.u64(3000..7000));
+            let until = Instant::now() + longer + Duration::from_nanos(rng.u64(3000..7000));
             while Instant::now() < until {}
         }
     }
@@ -112,6 +117,7 @@ pub struct Sampler<'a> {
     requests: u64,
     latencies: [Latency; 2],
     pauses: fastrand::Rng,
+    pub(crate) longer_pause: Duration,
     progress: &'a Progress,
 }
 
@@ -127,6 +133,7 @@ impl<'a> Sampler<'a> {
             requests: 0,
             latencies: Default::default(),
             pauses: fastrand::Rng::new(),
+            longer_pause: Duration::ZERO,
             progress,
         }
     }
@@ -152,7 +159,7 @@ impl<'a> Sampler<'a> {
     /// Pauses as the pacing asks, then reads the clock.
     #[inline]
     pub fn start(&mut self) -> Instant {
-        Pacing::BOTH[self.pacing].wait(&mut self.pauses);
+        Pacing::BOTH[self.pacing].wait_longer(self.longer_pause, &mut self.pauses);
         Instant::now()
     }
 

@@ -43,6 +43,7 @@ fn cell(value: &Value) -> String {
         (Value::String(text), _) => text.clone(),
         (Value::Null, _) => "-".to_owned(),
         (_, Some(number)) if value.is_f64() && number >= 1e6 => format!("{:.2} M", number / 1e6),
+        (_, Some(number)) if number > 0.0 && number < 0.005 => format!("{number:.1e}"),
         (_, Some(number)) if value.is_f64() => format!("{number:.2}"),
         _ => value.to_string(),
     }

@@ -7,7 +7,7 @@
 using u32 = unsigned;
 using u64 = unsigned long long;
 
-constexpr u32 WORK_BYTES = 64 * 1024;
+constexpr u32 WORK_BYTES = 128 * 1024;
 constexpr u32 REQUEST_WORDS = 128;
 constexpr u32 MOST_BLOCKS = 128;
 // A block gives up after about a second without a cell, and the host then reports no reply.

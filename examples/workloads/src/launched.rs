@@ -13,9 +13,7 @@ use warpmail_examples::cuda::{
 use warpmail_examples::spin_for;
 
 /// Device memory for the kernels' state and cells: `WORK_BYTES` in `kernels/launched.cuh`.
-const WORK_BYTES: usize = 64 * 1024;
-
-type Request = [f32; 128];
+const WORK_BYTES: usize = 128 * 1024;
 
 #[rustfmt::skip]
 type LaunchKernel = unsafe extern "C" fn(
@@ -32,7 +30,7 @@ pub enum Way {
     Launch,
 }
 
-/// A kernel that takes 128 numbers and replies with `WORDS` words.
+/// A kernel that takes some numbers and replies with `WORDS` words.
 pub struct Launched<const WORDS: usize> {
     gpu: Gpu,
     launch: LaunchKernel,
@@ -40,6 +38,7 @@ pub struct Launched<const WORDS: usize> {
     stream: Stream,
     kernel: Kernel,
     shape: [u32; 2],
+    inputs: usize,
     data: DeviceMemory,
     work: DeviceMemory,
     request: MappedMemory,
@@ -51,13 +50,15 @@ impl<const WORDS: usize> Launched<WORDS> {
     /// Copies `data` to the GPU. `shape` is the blocks, and the threads in each.
     ///
     /// # Safety
-    /// `ptx` has the kernels of `launched.cuh`, which work on that data, in that shape.
+    /// `ptx` has the kernels of `launched.cuh`, which work on that data, in that shape, and take
+    /// that many `inputs`.
     pub(crate) unsafe fn new(
         gpu: &Gpu,
         way: Way,
         ptx: &str,
         data: &[u8],
         shape: [u32; 2],
+        inputs: usize,
     ) -> Result<Self> {
         let name = if way == Way::Graph {
             "from_memory"
@@ -72,9 +73,10 @@ impl<const WORDS: usize> Launched<WORDS> {
             stream: Stream::new(gpu)?,
             kernel: Module::load(gpu, ptx)?.kernel(name)?,
             shape,
+            inputs,
             data: DeviceMemory::new(gpu, data.len())?,
             work: DeviceMemory::new(gpu, WORK_BYTES)?,
-            request: MappedMemory::new(gpu, size_of::<Request>())?,
+            request: MappedMemory::new(gpu, 4 * inputs)?,
             reply: MappedMemory::new(gpu, 8 * WORDS)?,
             calls: 0,
         };
@@ -128,12 +130,13 @@ impl<const WORDS: usize> Launched<WORDS> {
     }
 
     /// Runs the kernel, and returns as soon as its reply is whole.
-    pub fn call(&mut self, request: &Request) -> Result<[u32; WORDS]> {
+    pub fn call(&mut self, request: &[f32]) -> Result<[u32; WORDS]> {
+        assert_eq!(request.len(), self.inputs);
         self.calls = self.calls.wrapping_add(1);
         match &self.graph {
             // SAFETY: the last run has read its request, since it replied, and `drop` waits.
             Some(graph) => unsafe {
-                self.request.write(0, bytemuck::bytes_of(request));
+                self.request.write(0, bytemuck::cast_slice(request));
                 self.stream.launch_graph(graph)?;
             },
             None => self.queue(request.as_ptr().cast())?,

@@ -1,17 +1,15 @@
 //! An exact search in which each block keeps up to 256 vectors in its shard, one for each thread.
+#![forbid(unsafe_code)]
 
 use core::array::from_fn;
 
 #[cfg(target_arch = "nvptx64")]
 use warpmail::Float as _;
+use warpmail::nn::Ranked;
 use warpmail::{Failure, Grid, Handlers, Shared};
 
 #[path = "programs.rs"]
 pub mod programs;
-#[path = "select.rs"]
-mod select;
-
-use select::{smallest, stage, work_words};
 
 /// Numbers in a vector.
 pub const DIMENSIONS: usize = 128;
@@ -109,9 +107,9 @@ fn store<P: Handlers<Shard = [Entry; PER_BLOCK]>, const PER_BLOCK: usize>(
     })
 }
 
-/// The bits of the distance from each query, which sort as it does. The entry is read once for all.
+/// Minus the distance from each query, or NaN if there is no vector. The entry is read once for all.
 #[inline(always)]
-fn distances<const COUNT: usize>(entry: &Entry, queries: [&Query; COUNT]) -> [u32; COUNT] {
+fn closeness<const COUNT: usize>(entry: &Entry, queries: [&Query; COUNT]) -> [f32; COUNT] {
     let mut sums = [[0.0_f32; 4]; COUNT];
     // Short loops, which the compiler unrolls.
     for quarter in 0..DIMENSIONS / 32 {
@@ -132,8 +130,8 @@ fn distances<const COUNT: usize>(entry: &Entry, queries: [&Query; COUNT]) -> [u3
         }
     }
     sums.map(|[a, b, c, d]| match entry.present[0] {
-        0 => ABSENT,
-        _ => ((a + b) + (c + d)).to_bits(),
+        0 => f32::NAN,
+        _ => -((a + b) + (c + d)),
     })
 }
 
@@ -152,87 +150,38 @@ fn search<
     if cx.blocks() > MOST_BLOCKS {
         Err(Failure::new(TOO_MANY_BLOCKS))
     } else if BATCH == 1 || queries.len() == 1 {
-        search_for::<P, PER_BLOCK, MOST_BLOCKS, 1>(cx, &queries[..1], out)
+        search_for::<P, PER_BLOCK, 1>(cx, &queries[..1], out)
     } else {
-        search_for::<P, PER_BLOCK, MOST_BLOCKS, BATCH>(cx, queries, out)
+        search_for::<P, PER_BLOCK, BATCH>(cx, queries, out)
     }
 }
 
-/// For each of up to `MOST` queries, each block finds its ten nearest, and the replying block the ten
-/// nearest of those. They are compared as keys: the distance's bits, above the id to break ties.
 #[inline(always)]
 fn search_for<
     P: Handlers<Shard = [Entry; PER_BLOCK]>,
     const PER_BLOCK: usize,
-    const MOST_BLOCKS: usize,
     const MOST: usize,
 >(
     cx: &mut Grid<P>,
     queries: &[Query],
     mut out: Shared<[[Neighbour; NEIGHBOURS]]>,
 ) -> Result<(), Failure> {
-    let (blocks, count) = (cx.blocks(), queries.len());
-    assert!(count <= MOST && count <= out.len());
     // A short batch repeats its last query, which is cheaper than a branch.
-    let padded: [&Query; MOST] = from_fn(|at| &queries[at.min(count - 1)]);
-    // SAFETY: all scratch is written before it is read. Each key and each rank belongs to one thread,
-    // and ids make the keys differ. After the gather only the replying block goes on, by itself.
-    unsafe {
-        let mut room = cx.raw_scratch::<[u64; NEIGHBOURS]>(MOST_BLOCKS * MOST)?;
-        let mut best = room.part(|room| &room[..blocks * count]);
-        let replies = cx.raw_gather_last(&mut best, |block, rank, shard, mut part| {
-            let keys = block
-                .raw_scratch::<u64>(MOST * (PER_BLOCK + work_words::<1, 8>()))?
-                .as_mut_ptr()
-                .cast::<u64>();
-            stage::<1>(block, PER_BLOCK, |at, _| {
-                for (query, bits) in distances(&shard[at], padded).into_iter().enumerate() {
-                    let key = u64::from(bits) << 32 | (rank * PER_BLOCK + at) as u64;
-                    keys.add(query * PER_BLOCK + at).write(key);
-                }
-            });
-            let (part, work) = (part.as_mut_ptr().cast::<u64>(), keys.add(MOST * PER_BLOCK));
-            let index = |query, at| query * PER_BLOCK + at;
-            smallest::<1, 8, MOST>(block, (keys, PER_BLOCK), index, work, |query, rank, key| {
-                if query < count {
-                    part.add(query * NEIGHBOURS + rank).write(key);
-                }
-            });
-            Ok(())
-        })?;
-        if replies {
-            let work = cx
-                .raw_scratch::<u64>(MOST * work_words::<NEIGHBOURS, 4>())?
-                .as_mut_ptr()
-                .cast();
-            let (best, out) = (
-                best.as_mut_ptr().cast::<u64>(),
-                out.as_mut_ptr().cast::<Neighbour>(),
-            );
-            // Each block's part has the ten keys of every query in turn.
-            let others = |at: usize| (at as u32 / NEIGHBOURS as u32) as usize * (count - 1);
-            let index = |query: usize, at| at + (others(at) + query.min(count - 1)) * NEIGHBOURS;
-            let keys = (best.cast_const(), blocks * NEIGHBOURS);
-            smallest::<NEIGHBOURS, 4, MOST>(cx, keys, index, work, |query, rank, key| {
-                if query < count {
-                    out.add(query * NEIGHBOURS + rank).write(Neighbour {
-                        id: key as u32,
-                        distance: f32::from_bits((key >> 32) as u32),
-                    });
-                }
-            });
-        }
-    }
+    let padded: [&Query; MOST] = from_fn(|at| &queries[at.min(queries.len() - 1)]);
+    let best = cx.top_k_of_shards::<NEIGHBOURS, MOST>(PER_BLOCK, |shard, at| {
+        closeness(&shard[at], padded)
+    })?;
+    cx.for_each(&mut out.part(|out| out.as_flattened()), |at, neighbour| {
+        let Ranked { index, score } = best.as_flattened()[at];
+        let distance = if score.is_nan() {
+            f32::from_bits(ABSENT)
+        } else {
+            score.abs()
+        };
+        *neighbour = Neighbour {
+            id: index,
+            distance,
+        };
+    });
     Ok(())
-}
-
-/// The scratch that [`search`] takes: the blocks' keys, and the larger of its two selections.
-const fn scratch_bytes(per_block: usize, most_blocks: usize, batch: usize) -> usize {
-    let (first, second) = (
-        per_block + work_words::<1, 8>(),
-        work_words::<NEIGHBOURS, 4>(),
-    );
-    size_of::<u64>()
-        * batch
-        * (most_blocks * NEIGHBOURS + if first > second { first } else { second })
 }

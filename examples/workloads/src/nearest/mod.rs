@@ -83,6 +83,7 @@ pub fn launched(
             ptx,
             data,
             [blocks as u32, LAUNCHED_PER_BLOCK as u32],
+            DIMENSIONS,
         )
     }
 }

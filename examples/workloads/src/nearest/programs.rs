@@ -4,7 +4,7 @@
 macro_rules! program {
     ($module:ident, $per_block:expr, $most_blocks:expr, $batch:expr) => {
         pub mod $module {
-            use super::super::{Entry, NEIGHBOURS, Neighbour, Query, Row, scratch_bytes, search, store};
+            use super::super::{Entry, NEIGHBOURS, Neighbour, Query, Row, search, store};
 
             pub const PER_BLOCK: usize = $per_block;
             pub const MOST_BLOCKS: usize = $most_blocks;
@@ -13,7 +13,7 @@ macro_rules! program {
                 /// The index's program.
                 pub struct Index {
                     shard: [Entry; PER_BLOCK],
-                    scratch: scratch_bytes(PER_BLOCK, MOST_BLOCKS, $batch),
+                    scratch: warpmail::nn::top_k_scratch(NEIGHBOURS, $batch, PER_BLOCK, MOST_BLOCKS),
                     max_batch: $batch,
                 }
                 /// The ten nearest vectors, nearest first, and among equals the lowest id first.

@@ -105,6 +105,15 @@ impl Model {
             bytemuck::cast_slice(&self.0),
         );
         // SAFETY: that is the data and the shape that the kernel documents.
-        unsafe { Launched::new(gpu, way, ptx, weights, [BLOCKS as u32, 32 * OWN as u32]) }
+        unsafe {
+            Launched::new(
+                gpu,
+                way,
+                ptx,
+                weights,
+                [BLOCKS as u32, 32 * OWN as u32],
+                INPUTS,
+            )
+        }
     }
 }

@@ -6,7 +6,7 @@ use warpmail_tests::on_gpu;
 use crate::program;
 
 /// The rows of a good run, all of which have no wrong reply.
-fn paused_rows(line: &str) -> Vec<String> {
+fn rows(line: &str) -> Vec<Value> {
     let output = program("warpmail-workloads", line)
         .args(["--json", "--samples", "20", "--rounds", "1"])
         .output()
@@ -30,17 +30,24 @@ fn paused_rows(line: &str) -> Vec<String> {
             "{row}"
         );
     }
-    let paused = rows.iter().filter(|row| row["pacing"] == "paused");
+    rows.clone()
+}
+
+fn paused_rows(line: &str) -> Vec<String> {
+    let paused = rows(line)
+        .into_iter()
+        .filter(|row| row["pacing"] == "paused");
     paused
         .map(|row| row["name"].as_str().unwrap().to_owned())
         .collect()
 }
 
 fn expected(workload: &str, ways: &str) -> Vec<String> {
-    let runs_here = |way: &&str| on_gpu() || !["graph", "launch"].contains(way);
+    let runs_here = |way: &&str| on_gpu() || !["graph", "launch", "mailbox-streams"].contains(way);
     ways.split(' ')
         .filter(runs_here)
         .map(|way| format!("{workload}/{way}"))
+        .chain(on_gpu().then(|| "word-pingpong".into()))
         .collect()
 }
 
@@ -54,11 +61,30 @@ fn tick_runs_every_way() {
 
 #[test]
 fn nearest_runs_every_way() {
-    let ways = "mailbox graph launch cpu mailbox-callers mailbox-replacing";
+    let ways = "mailbox mailbox-pushed graph launch cpu mailbox-callers mailbox-replacing";
     assert_eq!(
         paused_rows("nearest --vectors 700 --callers 2"),
         expected("nearest-700", ways)
     );
+}
+
+#[test]
+fn an_lstm_runs_every_way() {
+    let ways = "mailbox mailbox-pushed graph cpu mailbox-streams";
+    assert_eq!(paused_rows("lstm-odd"), expected("lstm-odd", ways));
+}
+
+#[test]
+fn a_model_s_rows_give_their_error_and_their_rate() {
+    let rows = rows("mlp --rows mlp/mailbox,mlp/cpu");
+    assert!(!rows.is_empty());
+    for row in rows {
+        let error = row["worst_error"].as_f64().unwrap();
+        assert!(
+            error > 0.0 && error < 1e-4 && row["sustained_per_second"].is_u64(),
+            "{row}"
+        );
+    }
 }
 
 #[test]

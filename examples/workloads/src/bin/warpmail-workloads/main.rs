@@ -1,19 +1,26 @@
-//! Runs each workload four ways: through warpmail, as a CUDA graph, as a launch, and on one core.
+//! Runs each workload through warpmail, as a CUDA graph, and on one core.
 
+mod models;
 mod nearest;
 mod tick;
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
-use warpmail_examples::{Harness, Options, Report, RoundTrip, exit_status};
+use warpmail_examples::{
+    Case, Harness, Options, Report, RoundTrip, baselines, exit_status, measure,
+};
 use warpmail_workloads::launched::Way;
+use warpmail_workloads::models::KINDS;
 
+/// The row of the least that a round trip can take.
+const FLOOR: &str = "word-pingpong";
 /// The baselines on the GPU, by the names of their rows.
 const WAYS: [(&str, Way); 2] = [("graph", Way::Graph), ("launch", Way::Launch)];
 
-/// Runs each workload four ways: through warpmail, as a CUDA graph, as a launch, and on one core.
+/// Runs each workload through warpmail, as a CUDA graph, and on one core.
 ///
 /// Every reply is checked against an f64 reference, and a wrong one makes the exit status 1.
 #[derive(Parser)]
@@ -39,6 +46,16 @@ enum Workload {
     Tick,
     /// The exact 10 nearest vectors of 128 numbers, one query a call
     Nearest,
+    /// An LSTM of 128 inputs and 2 layers of 96
+    LstmS,
+    /// An LSTM of 192 inputs and 3 layers of 160
+    LstmM,
+    /// An LSTM of 512 inputs and 4 layers of 736
+    LstmL,
+    /// An LSTM of 100 inputs and 3 layers of 72
+    LstmOdd,
+    /// Dense layers of 784, 1024, 1024, 256 and 10
+    Mlp,
 }
 
 fn main() -> ExitCode {
@@ -52,12 +69,23 @@ fn main() -> ExitCode {
                 cli.seed
             );
             harness.announce(report, "data", &data)?;
-            if cli.workload != Some(Workload::Nearest) {
+            let chosen = cli.workload.and_then(|one| one.to_possible_value());
+            let runs = |name| chosen.as_ref().is_none_or(|one| one.get_name() == name);
+            if runs("tick") {
                 tick::run(harness, report, cli.seed)?;
             }
-            if cli.workload != Some(Workload::Tick) {
+            if runs("nearest") {
                 cli.nearest.run(harness, report, cli.seed)?;
             }
+            for kind in KINDS.iter().filter(|kind| runs(kind.name)) {
+                models::run(harness, report, kind, cli.seed)?;
+            }
+            let floor = Case::baseline(FLOOR, 4, harness, baselines::word_pingpong);
+            measure(harness, report, vec![floor])?;
+            let names = report.rows().iter().map(|row| row.name().to_owned());
+            let served = names
+                .filter(|name| name.ends_with("/mailbox") || name.ends_with("/mailbox-pushed"));
+            (BTreeSet::from_iter(served).iter()).for_each(|name| report.ratio(name, FLOOR));
             Ok(())
         },
     ))
@@ -65,9 +93,11 @@ fn main() -> ExitCode {
 
 /// Says how many times slower than the mailbox each other way is.
 fn add_ratios(report: &mut Report, workload: &str) {
-    for way in ["graph", "launch", "cpu"] {
-        report.ratio(&format!("{workload}/{way}"), &format!("{workload}/mailbox"));
+    let row = |way| format!("{workload}/{way}");
+    for way in ["graph", "launch", "cpu", "mailbox-streams"] {
+        report.ratio(&row(way), &row("mailbox"));
     }
+    report.ratio(&row("graph"), &row("mailbox-pushed"));
 }
 
 /// The requests of a workload, and its reference.

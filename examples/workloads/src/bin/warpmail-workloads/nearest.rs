@@ -151,10 +151,17 @@ impl Args {
             few
         };
 
-        let serve = |visit: &mut dyn FnMut(&Runtime) -> Result<()>| {
-            let runtime = nearest::start(harness.builder(), size, vectors)?;
+        let serve_from = |builder, visit: &mut dyn FnMut(&Runtime) -> Result<()>| {
+            let runtime = nearest::start(builder, size, vectors)?;
             visit(&runtime)?;
             Ok(runtime.shutdown(STOP_LIMIT)?)
+        };
+        let serve =
+            |visit: &mut dyn FnMut(&Runtime) -> Result<()>| serve_from(harness.builder(), visit);
+        let pushed = |timer: &mut Timer| {
+            serve_from(harness.pushed_builder(), &mut |runtime| {
+                quiz.time(runtime, timer, 1)
+            })
         };
         let alone = |timer: &mut Timer| serve(&mut |runtime| quiz.time(runtime, timer, 1));
         let together =
@@ -183,6 +190,10 @@ impl Args {
             Case::new(&row("mailbox"), BYTES, alone)
                 .threads(1)
                 .at_most(most),
+            Case::new(&row("mailbox-pushed"), BYTES, pushed)
+                .threads(1)
+                .at_most(most)
+                .only_if_pushing(harness),
         ];
         cases.extend(WAYS.map(|(name, way)| {
             Case::baseline(&row(name), BYTES, harness, move |gpu| {

@@ -5,10 +5,10 @@ use std::process::{self, Command};
 use std::{env, fs, mem, thread};
 
 use warpmail::builtin::Mix;
-use warpmail::{Builder, ErrorKind, Health, Residency, Runtime};
+use warpmail::{Builder, ErrorKind, Health, RequestMemory, Residency, Runtime};
 use warpmail_examples::cuda::{Code, Gpu};
 use warpmail_examples::resident_kib;
-use warpmail_tests::{LONG, Rerun, Traffic, builder, eventually, in_child, on_gpu};
+use warpmail_tests::{LONG, Rerun, Traffic, builder, eventually, in_child, on_gpu, request_memory};
 
 use crate::mock::with_mock;
 use crate::{count, isolated, millis, start, warnings};
@@ -185,6 +185,10 @@ fn cycle(builder: &Builder, free_device_kib: impl Fn() -> usize) {
 
 #[test]
 fn a_thousand_cycles_leak_no_memory_thread_or_file() {
+    // A start that pushes also maps memory through Vulkan and tests it, which takes most of its time.
+    if on_gpu() && request_memory() == RequestMemory::Device && !in_child() {
+        return Rerun::this_test().within(millis(240_000)).passes();
+    }
     isolated(|| {
         // It also keeps the context, which would otherwise be made anew for each cycle.
         let gpu = on_gpu().then(|| Gpu::open(0).unwrap());

@@ -7,6 +7,7 @@
 //! | `WARPMAIL_TEST_SEED` | Another seed for every random choice |
 
 mod child;
+mod files;
 mod guard;
 mod traffic;
 
@@ -15,6 +16,7 @@ use std::{env, fs};
 
 pub use child::{Rerun, in_child};
 pub use fastrand::Rng;
+pub use files::safetensors_file;
 pub use guard::{Deadline, deadline, deadline_after, eventually};
 pub use traffic::Traffic;
 use warpmail::{Backend, Builder, RequestMemory, Runtime};

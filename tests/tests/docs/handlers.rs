@@ -1,5 +1,7 @@
 //! The examples of `docs/handlers.md`, except the first program, which `tests/guide` builds.
 
+#[path = "../../programs/docs_after.rs"]
+mod after;
 #[path = "../../programs/docs.rs"]
 mod program;
 
@@ -49,5 +51,17 @@ fn a_runtime_with_a_larger_stack_serves() -> Result<()> {
     let runtime = builder.start(program())?;
     assert_eq!(runtime.settings().stack_bytes(), Some(32 * 1024));
     assert_eq!(runtime.client::<Spend>()?.call(&1)?, 999);
+    Ok(())
+}
+
+#[test]
+fn the_mean_is_ready_for_the_next_price() -> Result<()> {
+    let _deadline = deadline();
+    // SAFETY: `cargo ptx` compiled it from that module, which is safe Rust.
+    let program = unsafe { Program::from_ptx::<after::Prices>(warpmail_tests::ptx("docs_after")) };
+    let runtime = Runtime::builder().start(program)?;
+    let surprise = runtime.client::<after::Surprise>()?;
+    assert_eq!(surprise.call(&2000.0)?, 2000.0);
+    assert_eq!(surprise.call(&5.0)?, 3.0);
     Ok(())
 }

@@ -9,6 +9,7 @@ mod handlers;
 mod handlers_cuda;
 mod logging;
 mod messages;
+mod models;
 mod pages;
 mod pushing;
 mod readme;

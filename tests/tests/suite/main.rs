@@ -1,5 +1,6 @@
 //! Clients, the runtime's life and Rust handlers, on the backend that `WARPMAIL_TEST_BACKEND` names.
 
+mod after;
 mod back_pressure;
 mod blocks;
 mod conversions;
@@ -17,6 +18,7 @@ mod grids;
 mod header;
 mod interruptions;
 mod lanes;
+mod layers;
 mod library;
 mod lifecycle;
 mod logs;
@@ -25,9 +27,11 @@ mod panic_texts;
 mod panics;
 mod programs;
 mod properties;
+mod reference;
 mod replacing;
 mod reports;
 mod round_trips;
+mod scores;
 mod settings;
 mod storm;
 mod support;
@@ -35,3 +39,4 @@ mod tasks;
 mod threads;
 mod tickets;
 mod verbs;
+mod weights;

@@ -10,8 +10,12 @@ use warpmail::{Builder, ErrorKind, Program, Result, Runtime};
 
 use crate::support::{may_have_run, start_program};
 
+#[path = "../../programs/suite/after.rs"]
+pub mod after;
 #[path = "../../programs/suite/derived.rs"]
 pub mod derived;
+#[path = "../../programs/suite/layers.rs"]
+pub mod layers;
 #[path = "../../programs/suite/library.rs"]
 pub mod library;
 #[path = "../../programs/suite/logs.rs"]
@@ -28,6 +32,8 @@ pub mod parts;
 pub mod queued;
 #[path = "../../programs/suite/revised.rs"]
 pub mod revised;
+#[path = "../../programs/suite/scores.rs"]
+pub mod scores;
 #[path = "../../programs/suite/unready.rs"]
 mod unready;
 #[path = "../../programs/suite/whole.rs"]
@@ -57,6 +63,8 @@ macro_rules! sources {
 }
 
 sources! {
+    AFTER = after::Later;
+    SCORES = scores::Scores;
     LIBRARY = library::Library;
     LOGS = logs::Logs;
     MISTAKES = mistakes::Mistakes;

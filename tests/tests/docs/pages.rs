@@ -29,6 +29,7 @@ const PAGES: &[(&str, &str)] = &pages![
     "docs/handlers-cuda.md",
     "docs/handlers.md",
     "docs/messages.md",
+    "docs/models.md",
     "docs/logging.md",
     "docs/protocol.md",
     "docs/pushing.md",

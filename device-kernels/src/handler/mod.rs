@@ -21,6 +21,7 @@ pub mod panic_note;
 mod phase;
 pub mod primitives;
 mod program;
+mod program_macro;
 mod reduce;
 mod report;
 pub mod safety;

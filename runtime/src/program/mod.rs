@@ -41,8 +41,6 @@ pub struct Program {
     ptx: Cow<'static, str>,
     pub(crate) native: Native,
     describe: fn(&mut Text),
-    /// Zero if the host's declaration does not say.
-    grid_blocks: usize,
     pub(crate) plan: Plan,
     pub(crate) weights: Option<Arc<Tensors>>,
 }
@@ -79,7 +77,6 @@ impl Program {
             ptx,
             native,
             describe: P::describe,
-            grid_blocks: P::GRID_BLOCKS,
             plan: P::PLAN,
             weights: None,
         }
@@ -121,7 +118,7 @@ impl Program {
                 .parse()
                 .ok()
         };
-        Some(self.grid_blocks)
+        Some(self.plan.grid_blocks)
             .filter(|blocks| *blocks > 0)
             .or_else(in_code)
     }

@@ -129,9 +129,9 @@ impl Runtime {
         };
         let mut code = (self.load_aside(program, current, reset, limit)?)
             .ok_or_else(|| timed_out("the new program was not compiled and loaded", timeout))?;
-        weights
-            .into_iter()
-            .for_each(|weights| code.set_weights(weights));
+        if let Some(weights) = weights {
+            code.set_weights(weights);
+        }
         self.switch_to(code, reset)?;
         tracing::info!(program = name, reset, "the program is replaced");
         Ok(())

@@ -51,7 +51,9 @@
 //! `tables`. Each `layer` is split over `BLOCKS` parts of `PART_BYTES`, which follow that struct, as
 //! `handler/primitives/plan.rs` lays them out. Another layout needs other words in `layer`.
 
-pub use crate::wire::{BLOCK_THREADS, EVENT_BYTES, EXCHANGE_BYTES, MAX_BATCH, SMALL_BYTES};
+pub use crate::wire::{
+    BLOCK_THREADS, BufferArg, EVENT_BYTES, EXCHANGE_BYTES, MAX_BATCH, SMALL_BYTES,
+};
 
 /// The version in the names of a program's exports.
 pub const VERSION: u32 = 1;
@@ -139,6 +141,8 @@ pub mod status {
     pub const INVALID_STORED: u32 = 33;
     /// The handler named a stream that the program does not have (its number).
     pub const NO_SUCH_STREAM: u32 = 34;
+    /// A buffer is not in its client's memory, so the handler did not run.
+    pub const INVALID_BUFFER: u32 = 35;
     /// The handler returned its operation's error, which is at `output` (its length in bytes). It
     /// differs from [`OK`] in one bit, so that one test finds both.
     pub const FAILED_WITH: u32 = 64;
@@ -157,20 +161,6 @@ pub const RAW_LINE: u32 = 8;
 pub const AFTER_FAILED: u32 = 17;
 /// The same for one that panicked. It holds a [`PanicSite`](crate::wire::PanicSite).
 pub const AFTER_PANICKED: u32 = 33;
-
-/// A buffer as a handler receives it. A one-dimensional buffer is a single row.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
-pub struct BufferArg {
-    /// The device address of the first element: aligned, and not null even if the buffer is empty.
-    pub address: u64,
-    /// Elements in a row.
-    pub width: u64,
-    /// Rows.
-    pub height: u64,
-    /// Bytes from one row to the next.
-    pub pitch: u64,
-}
 
 /// Declares the services for a program: as imports on the GPU, and through a trait on the CPU.
 macro_rules! declare {

@@ -59,6 +59,7 @@ constexpr uint32_t INVALID_INPUT = 32;
 constexpr uint32_t INVALID_STORED = 33;
 constexpr uint32_t FAILED_WITH = 64;
 constexpr uint32_t NO_SUCH_STREAM = 34;
+constexpr uint32_t INVALID_BUFFER = 35;
 constexpr uint32_t REPLIED = 1073741824;
 constexpr uint32_t GRID_COPIES = 4;
 constexpr uint32_t LEASE_BEGINS = 65536;

@@ -72,6 +72,11 @@ pub fn has_grid() -> bool {
 
 pub use has_grid as has_cluster;
 
+/// The CPU has one serve loop for all runtimes.
+pub fn has_remote_lanes() -> bool {
+    true
+}
+
 /// The CPU reads weights where they are.
 pub fn cache_bytes() -> u32 {
     0

@@ -190,6 +190,17 @@ pub fn has_grid() -> bool {
     value != 0
 }
 
+/// The same for whether any lane may be remote.
+#[inline(always)]
+pub fn has_remote_lanes() -> bool {
+    let value: u32;
+    // SAFETY: it only sets a register.
+    unsafe {
+        asm!("mov.u32 {}, %warpmail_has_remote_lanes;", out(reg32) value, options(pure, nomem, nostack))
+    };
+    value != 0
+}
+
 /// The same for whether the grid may be launched as a cluster.
 #[inline(always)]
 pub fn has_cluster() -> bool {

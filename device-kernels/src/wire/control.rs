@@ -1,7 +1,7 @@
 //! A lane's words outside its rings, in cacheable host memory. Each line has one writing side.
 
 use super::atomic::{AtomicU32, AtomicU64};
-use super::{EventRing, MAX_SLOTS, SEQ_MASK};
+use super::{EventRing, MAX_SLOTS, RemoteWords, SEQ_MASK};
 
 /// What the launcher asks of a lane's leases.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -137,6 +137,8 @@ pub struct ControlPage {
     pub stalled_ns: AtomicU64,
     /// Events and log lines that found no room.
     pub events_dropped: AtomicU64,
+    /// What a server keeps here for the lane's client.
+    pub remote: RemoteWords,
     /// The ring of events and log lines.
     pub events: EventRing,
 }
@@ -153,6 +155,7 @@ impl Default for ControlPage {
             late_leases: AtomicU64::default(),
             stalled_ns: AtomicU64::default(),
             events_dropped: AtomicU64::default(),
+            remote: RemoteWords::default(),
             events: EventRing::default(),
         }
     }

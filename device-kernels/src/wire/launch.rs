@@ -4,7 +4,8 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::{
-    BATCH_BYTES, CLUSTER_BLOCKS, EXCHANGE_BYTES, EventCursor, Geometry, PARAMS_BYTES, atomic,
+    BATCH_BYTES, CHUNKS, CLUSTER_BLOCKS, Chunk, EXCHANGE_BYTES, EventCursor, Geometry,
+    PARAMS_BYTES, RuleTable, atomic,
 };
 
 /// The sizes in bytes that a program and the settings ask for.
@@ -33,8 +34,10 @@ impl Sizes {
 
     /// Where the parameters start in a block's device memory, which opens with its [`SavedState`].
     pub const PARAMS_AT: usize = Self::SAVED;
+    /// Where a remote lane keeps what it has read of its client's chunks.
+    pub const CHUNKS_AT: usize = Self::PARAMS_AT + PARAMS_BYTES;
     /// Where a request too long for shared memory is staged.
-    pub const INPUT_AT: usize = Self::PARAMS_AT + PARAMS_BYTES;
+    pub const INPUT_AT: usize = Self::CHUNKS_AT + CHUNKS * size_of::<Chunk>();
 
     /// From one block's state to the next. No two share a cache line.
     pub const fn state_stride(&self) -> usize {
@@ -140,13 +143,14 @@ pub struct Common {
     pub grid_panic: UnsafeCell<PanicSite>,
 }
 
-/// The argument of every kernel. Addresses are the device's.
+/// The argument of every kernel. Addresses are the device's. A block keeps a copy in shared memory,
+/// where there is little room.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Launch {
-    /// Host memory, or device memory that the host writes: every lane's request ring.
+    /// Host memory, or device memory that the host writes: the request ring of each lane that is not remote.
     pub requests: u64,
-    /// Host memory: every lane's reply ring.
+    /// Host memory: their reply rings.
     pub replies: u64,
     /// Host memory: every lane's [`ControlPage`](super::ControlPage).
     pub pages: u64,
@@ -162,6 +166,8 @@ pub struct Launch {
     pub streams: u64,
     /// Device memory: the weights, or [`Launch::AWAITS_WEIGHTS`].
     pub weights: u64,
+    /// Device memory: the [`RuleTable`] of the remote lanes, if there are any.
+    pub rules: u64,
     /// How long the lease serves if no successor is launched.
     pub lease_ns: u64,
     /// How long a block waits for the baton while its lane is inside a handler.
@@ -182,22 +188,26 @@ pub struct Launch {
     pub scouts: u32,
     /// The turns that a scout takes in the time of one read of host memory.
     pub turns: u32,
-    /// Non-zero if the request rings are in device memory.
-    pub pushed: u32,
-    /// Non-zero if the lease is a grid's, and was launched as one cluster.
-    pub clustered: u32,
-    /// The most requests that the program takes in a batch of its grid.
-    pub max_batch: u32,
     /// The lease's number. It wraps.
     pub lease: u32,
     /// The first of the blocks that it has.
     pub first_block: u32,
     /// How many programs the runtime had before this one. New weights count as a new program.
     pub program: u32,
-    /// Non-zero if this program does not take over the parameters of the one before it.
-    pub reset: u32,
     /// The sequence number of each lane's first request.
     pub first_seq: u32,
+    /// The first lanes, whose callers are other processes. A server's are all but the grid's.
+    pub remote_lanes: u16,
+    /// The operations that their clients know.
+    pub rule_count: u16,
+    /// Non-zero if the request rings are in device memory.
+    pub pushed: u8,
+    /// Non-zero if the lease is a grid's, and was launched as one cluster.
+    pub clustered: u8,
+    /// The most requests that the program takes in a batch of its grid.
+    pub max_batch: u8,
+    /// Non-zero if this program does not take over the parameters of the one before it.
+    pub reset: u8,
 }
 
 impl Launch {
@@ -212,6 +222,15 @@ impl Launch {
     #[inline(always)]
     pub const fn version(&self) -> u32 {
         self.program | 1 << 31
+    }
+
+    /// What the requests of remote lanes must be like.
+    #[inline(always)]
+    pub const fn rule_table(&self) -> RuleTable {
+        RuleTable {
+            address: self.rules,
+            count: self.rule_count as u32,
+        }
     }
 
     /// Blocks in all lanes and the grid.

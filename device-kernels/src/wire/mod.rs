@@ -1,20 +1,26 @@
 //! What the host and the device agree on. `docs/protocol.md` explains it and numbers the
 //! ordering edges (E1, E2, ...) that comments on both sides cite.
 
+mod buffer;
 mod cell;
 mod control;
 mod events;
 mod head;
 mod launch;
 mod push_check;
+mod remote;
 mod ring;
 
+pub use buffer::BufferArg;
 pub use cell::{Cell, Words, acquire, release};
 pub use control::{ControlPage, HostWords, LeaseOrder, LeaseStatus, Order};
 pub use events::{EVENT_CELLS, EventCursor, EventRing, RecordHead};
 pub use head::{Head, ReplyHead, RequestHead, head_tag, tail_tag};
 pub use launch::{Common, Launch, PanicSite, SavedState, Sizes};
 pub use push_check::PushCheck;
+pub use remote::{
+    BufferRules, CHUNKS, Chunk, MAX_BUFFERS, NO_OPERATION, NOWHERE, RemoteWords, Rule, RuleTable,
+};
 pub use ring::{Column, Geometry, Ring};
 
 /// The atomics of every word that both sides see. The models swap in loom's.

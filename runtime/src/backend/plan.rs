@@ -62,7 +62,7 @@ pub fn plan(
     };
     check_grid(settings, manifest)?;
     let batches = (manifest.operations.iter()).filter_map(|op| op.batch_within(longest));
-    let max_batch = batches.min().unwrap_or(1) as u32;
+    let max_batch = batches.min().unwrap_or(1) as u8;
     let Some(before) = before else {
         let mut launch = first_launch(settings, sizes, max_batch);
         if manifest.model.has_weights() {
@@ -106,7 +106,7 @@ fn check_grid(settings: &Settings, manifest: &Manifest) -> Result<()> {
     Err(Error::new(ErrorKind::InvalidSetting, message))
 }
 
-fn first_launch(settings: &Settings, sizes: Sizes, max_batch: u32) -> Launch {
+fn first_launch(settings: &Settings, sizes: Sizes, max_batch: u8) -> Launch {
     let lanes = settings.all_lanes();
     // `Regions::new` sets what depends on the request memory.
     let none = Geometry::new(settings.slots, 0, false);
@@ -120,6 +120,7 @@ fn first_launch(settings: &Settings, sizes: Sizes, max_batch: u32) -> Launch {
         shards: 0,
         streams: 0,
         weights: 0,
+        rules: 0,
         lease_ns: match settings.residency {
             Residency::Leased(lease) => lease.as_nanos() as u64,
             Residency::Dedicated => u64::MAX,
@@ -129,6 +130,8 @@ fn first_launch(settings: &Settings, sizes: Sizes, max_batch: u32) -> Launch {
         reply_geometry: none,
         sizes,
         lanes: lanes as u32,
+        remote_lanes: 0,
+        rule_count: 0,
         grid_blocks: settings.grid_blocks as u32,
         copies: 0,
         scouts: 0,

@@ -6,7 +6,10 @@ use std::fs;
 use warpmail_device::abi;
 use warpmail_tests::deadline;
 
-const SOURCE: &str = include_str!("../../../device-kernels/src/abi.rs");
+const SOURCE: &str = concat!(
+    include_str!("../../../device-kernels/src/abi.rs"),
+    include_str!("../../../device-kernels/src/wire/buffer.rs"),
+);
 const HEADER: &str = "../device-kernels/include/warpmail/abi.cuh";
 
 /// The lines of the item that opens with `start`, without comments.
@@ -60,7 +63,7 @@ fn constants() -> Vec<(&'static str, u64)> {
         TO_LEADER EVENT_KIND RAW_LINE OK FAILED REPLY_TOO_LARGE SCRATCH_EXHAUSTED INTERRUPTED
         UNKNOWN_OPERATION PANICKED CANCELLED STOPPED EXCHANGE_TOO_LARGE
         ERROR_BYTES INVALID_INPUT INVALID_STORED FAILED_WITH
-        NO_SUCH_STREAM REPLIED GRID_COPIES LEASE_BEGINS IN_GRID FIRST_LEASE AFTER_FAILED AFTER_PANICKED
+        NO_SUCH_STREAM INVALID_BUFFER REPLIED GRID_COPIES LEASE_BEGINS IN_GRID FIRST_LEASE AFTER_FAILED AFTER_PANICKED
     );
     let items = SOURCE
         .lines()

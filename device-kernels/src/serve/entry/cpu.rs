@@ -68,6 +68,7 @@ impl HostBlock {
         let block = unsafe { &*core::ptr::with_exposed_provenance::<BlockState>(address) };
         block.native.set(MaybeUninit::new(native));
         THREAD_PER_BLOCK.with(|flag| flag.set(thread_per_block));
+        lease::wipe_staging(block, launch);
         // SAFETY: the caller's promise.
         unsafe { lease::set_up(block, launch, index) };
         let follower = index >= launch.lanes;
@@ -111,6 +112,7 @@ fn poll(block: &BlockState, worker: &Worker) {
     let copies = block.info().launch.copies as usize;
     let (mut control, mut copy, mut idle_since) = (ControlWarp::NEW, 0, None);
     loop {
+        lease::publish_held_up(block, false);
         let (mut turn, cursor) = (PollResult::Nothing, block.claim.cursor());
         if copies > 0 {
             copy = (copy + 1) % copies;

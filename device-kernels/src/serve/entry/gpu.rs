@@ -78,6 +78,9 @@ unsafe extern "ptx-kernel" fn warpmail_serve(launch: Launch) {
     if platform::has_cluster() && launch.clustered != 0 {
         blocks::wipe_cluster_cells(block);
     }
+    if !platform::polls() {
+        lease::wipe_staging(block, &launch);
+    }
     if !platform::polls() && workers::first() {
         // SAFETY: the host keeps the memory until the lease has left, and the others wait below.
         unsafe { lease::set_up(block, &launch, index) };

@@ -149,10 +149,13 @@ impl Window {
             if workers::any(self.ready > 0 && block.claim.wanted()) {
                 return Next::Done;
             }
-            let short = match emptied {
-                true => self.stage(block, &heads),
-                false => self.reread(block),
-            };
+            let mut short = emptied && self.stage(block, &heads);
+            if emptied && block.is_remote() {
+                self.check(block);
+            }
+            if !emptied || block.is_remote() {
+                short = self.reread(block);
+            }
             let end = block.backlog().first_alone.load(Relaxed).min(self.ready);
             let read_early = core::mem::replace(&mut count, end - self.at) > 0;
             if self.ready == 0 {
@@ -200,7 +203,18 @@ impl Window {
         !long
     }
 
-    /// Like `stage`, for the heads that are left after a request that ran alone.
+    /// Puts what is to be served in place of each header that has just been staged.
+    #[inline(always)]
+    fn check(&self, block: &BlockState) {
+        spread(self.ready as usize, |entry| {
+            let head = block.checked(block.entry_request(entry)).0;
+            let tags = [0, 1, 2, 3].map(|index| head.tag(0, index));
+            block.backlog().tags[entry % WINDOW].set(Words(tags));
+        });
+        workers::sync();
+    }
+
+    /// Like `stage`, for heads that have been checked, or are left after a request that ran alone.
     #[inline(always)]
     fn reread(&self, block: &BlockState) -> bool {
         let mut long = false;
@@ -303,7 +317,7 @@ fn run(block: &BlockState, job: Job) {
         }
         let result = match refusal(block, job.seq + offset as u32, request.slot()) {
             Some(reason) => outcome(reason, 0),
-            // SAFETY: the request is staged whole, and the host batches only operations whose
+            // SAFETY: the request is staged whole, and the host or its rule batches only operations whose
             // output fits an entry.
             None => unsafe {
                 let (input, output) = (block.entry_input(entry), block.entry_output(entry));

@@ -2,6 +2,7 @@
 
 mod after;
 mod batch;
+mod buffers;
 mod events;
 pub mod leave;
 pub mod program;

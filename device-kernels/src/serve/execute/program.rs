@@ -61,6 +61,7 @@ pub mod cpu {
     use crate::handler::panic_note::PanicNote;
     use crate::platform::Exit;
     use crate::serve::execute::leave::panic;
+    use crate::serve::lease::hand_over::publish_held_up;
 
     std::thread_local! {
         static PANIC_SITE: RefCell<(Vec<u8>, u32)> = const { RefCell::new((Vec::new(), 0)) };
@@ -85,6 +86,10 @@ pub mod cpu {
 
     /// Runs a handler with the services of `block`, and reports its panic as the GPU would.
     pub fn catching(block: &BlockState, handler: impl FnOnce() -> u64) -> u64 {
+        // No control warp runs beside the handler.
+        if block.info().rank == 0 {
+            publish_held_up(block, true);
+        }
         SERVICES.with(|services| services.set(Some(block)));
         let result = catch_unwind(AssertUnwindSafe(handler));
         SERVICES.with(Cell::take);

@@ -49,7 +49,7 @@ pub fn take(block: &BlockState) -> Job {
 #[inline(always)]
 fn choose(block: &BlockState) -> Job {
     let (queue, seq) = (&block.grid_room().queue, block.claim.cursor());
-    let most = block.info().launch.max_batch;
+    let most = u32::from(block.info().launch.max_batch);
     let is_queued = |offset: &u32| queue.holds((seq + offset) & SEQ_MASK);
     let queued = 1 + (1..most).take_while(is_queued).count() as u32;
     fence_block();

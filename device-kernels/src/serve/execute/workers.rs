@@ -6,6 +6,7 @@ use crate::abi::{REPLIED, outcome};
 use crate::platform::{self, workers};
 use crate::serve::execute::after;
 use crate::serve::execute::batch::{self, Window};
+use crate::serve::execute::buffers::locate_buffers;
 use crate::serve::execute::leave::{exit_after_panic, quit, reply_to_panic};
 use crate::serve::execute::program::{has_after, run_block, run_thread};
 use crate::serve::execute::queue;
@@ -75,7 +76,8 @@ impl Worker {
         let (mut job, mut window) = (block.job.get(), Window::CLOSED);
         let served = loop {
             let mut input = Some((block.info().small_input.cast_const(), job.request.0.bytes()));
-            let extras = job.request.0.low & (RequestHead::PARAMS | RequestHead::BACKLOG);
+            let handles = u32::from(block.is_remote()) * RequestHead::READS;
+            let extras = job.request.0.low & (RequestHead::PARAMS | RequestHead::BACKLOG | handles);
             if job.flags & !Job::RELAYED | extras != 0 {
                 cold_path();
                 match prepare(block, &mut job, &mut window) {
@@ -211,6 +213,12 @@ fn prepare(block: &BlockState, job: &mut Job, window: &mut Window) -> Prepared {
         Prepared::Answer
     } else if job.flags & Job::SUSPECT != 0 && refuse(block, *job) {
         Prepared::Answer
+    } else if block.is_remote()
+        && job.request.has(RequestHead::READS)
+        // SAFETY: it is staged, since a rule allows no request to be read in place.
+        && !unsafe { locate_buffers(block, job.request, input.cast_mut()) }
+    {
+        Prepared::Answer
     } else {
         Prepared::Run(input, len)
     }
@@ -250,7 +258,7 @@ fn refuse(block: &BlockState, job: Job) -> bool {
 #[inline(always)]
 fn run(block: &BlockState, request: RequestHead, input: *const u8, len: usize) -> bool {
     let (op, len, output) = (request.op(), len as u32, block.output.ptr().cast());
-    // SAFETY: the request is staged whole, and the host has checked it against the manifest.
+    // SAFETY: the request is staged whole, and the host or its rule has made it suit the manifest.
     unsafe {
         if request.has(RequestHead::BLOCK) {
             let outcome = run_block(block, op, input, len, output);

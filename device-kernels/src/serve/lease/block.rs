@@ -12,7 +12,7 @@ use crate::serve::lease::job::Job;
 use crate::serve::lease::var::Var;
 use crate::wire::{
     BATCH_BYTES, CELL_BYTES, COPIES, Common, ControlPage, EventCursor, Head, Launch, LeaseOrder,
-    NARROW_CELLS, PanicSite, RequestHead, Ring, SavedState, Words,
+    NARROW_CELLS, PanicSite, RequestHead, Ring, SavedState, Sizes, Words,
 };
 
 /// The most requests that the workers read at once. The CPU runs a batch one request after another,
@@ -46,14 +46,15 @@ pub struct LeaseInfo {
     pub requests: Ring,
     pub replies: Ring,
     pub page: *const ControlPage,
+    /// The page that the lane's caller has. It is the same one unless the lane is remote.
+    pub callers_page: *const ControlPage,
     /// This block's device memory.
     pub memory: *mut u8,
     pub state: *mut u8,
     pub streams: *mut u8,
     /// Where a short request is staged. As a constant it would take a register, and then be spilled.
     pub small_input: *mut u8,
-    /// Its areas for messages that are too long for shared memory.
-    pub large_input: *mut u8,
+    /// Its area for replies that are too long for shared memory.
     pub large_output: *mut u8,
     /// The device memory of the block that polls this lane.
     pub saved: *const SavedState,
@@ -215,6 +216,34 @@ impl BlockState {
         unsafe { &*self.info().page }
     }
 
+    /// Only a lease that the lane's order has named may use it, since a remote caller may be gone.
+    #[inline(always)]
+    pub fn callers_page(&self) -> &ControlPage {
+        if !platform::has_remote_lanes() {
+            return self.page();
+        }
+        // SAFETY: see `page`.
+        unsafe { &*self.info().callers_page }
+    }
+
+    /// Whether the lane's caller is another process, which is not trusted.
+    #[inline(always)]
+    pub fn is_remote(&self) -> bool {
+        platform::has_remote_lanes() && self.info().lane < self.info().launch.remote_lanes.into()
+    }
+
+    /// What is served for a header in the lane's ring: see [`Rule::apply`](crate::wire::Rule::apply).
+    #[inline(always)]
+    pub fn checked(&self, request: RequestHead) -> RequestHead {
+        if !self.is_remote() {
+            return request;
+        }
+        let launch = &self.info().launch;
+        // SAFETY: a remote lane's program has a table.
+        let rule = unsafe { launch.rule_table().rule(request.op()) };
+        rule.apply(request, launch.sizes.params, &launch.request_geometry)
+    }
+
     #[inline(always)]
     pub fn saved(&self) -> &SavedState {
         // SAFETY: see `page`.
@@ -292,7 +321,8 @@ impl BlockState {
         if self.reads_in_place(request) {
             return self.info().requests.body(request.slot()).cast_mut().cast();
         }
-        let (small, large) = (self.input.ptr().cast(), self.info().large_input);
+        let large = self.info().memory.wrapping_add(Sizes::INPUT_AT);
+        let small = self.input.ptr().cast();
         select_unpredictable(request.0.bytes() <= SMALL_BYTES, small, large)
     }
 

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use crate::platform::{now_ns, relax, workers};
+use crate::platform::{self, now_ns, relax, workers};
 use crate::serve::lease::baton::{Baton, Wait};
 use crate::serve::lease::block::{BlockState, LeaseInfo};
 use crate::serve::lease::grid_state::GridState;
@@ -10,7 +10,7 @@ use crate::serve::lease::job::Job;
 use crate::serve::lease::orders::ControlWords;
 use crate::wire::{
     Cell, ControlPage, HEAD_CELLS, Launch, LeaseOrder, LeaseStatus, MAX_BATCH, Order, Ring,
-    SEQ_MASK, Sizes, atomic, release,
+    SEQ_MASK, atomic, release,
 };
 
 /// A gap between two leases counts as a stall from this length on.
@@ -27,18 +27,31 @@ const ORDERS_NS: u64 = if workers::THREADS > 1 { 20_000 } else { 0 };
 #[inline(always)]
 pub unsafe fn set_up(block: &BlockState, launch: &Launch, index: u32) {
     let lane = index.min(launch.lanes - 1);
+    let page = (launch.pages as *const ControlPage).wrapping_add(lane as usize);
+    let (mut rings, mut ring_index, mut callers_page) =
+        ([launch.requests, launch.replies], lane, page);
+    if platform::has_remote_lanes() {
+        ring_index = lane.saturating_sub(launch.remote_lanes.into());
+        if lane < launch.remote_lanes.into() {
+            // SAFETY: the caller's promise.
+            let remote = unsafe { &(*page).remote };
+            rings = [remote.requests.load(Relaxed), remote.replies.load(Relaxed)];
+            callers_page = remote.page.load(Relaxed) as *const ControlPage;
+        }
+    }
     // SAFETY: the caller's promise.
-    let ring = |first: u64, shape| unsafe { Ring::new(first as *const Cell, lane as usize, shape) };
+    let ring =
+        |first: u64, shape| unsafe { Ring::new(first as *const Cell, ring_index as usize, shape) };
     block.info.set(LeaseInfo {
         launch: *launch,
-        requests: ring(launch.requests, launch.request_geometry),
-        replies: ring(launch.replies, launch.reply_geometry),
-        page: (launch.pages as *const ControlPage).wrapping_add(lane as usize),
+        requests: ring(rings[0], launch.request_geometry),
+        replies: ring(rings[1], launch.reply_geometry),
+        page,
+        callers_page,
         memory: launch.saved(index),
         state: launch.state(index),
         streams: launch.streams(lane),
         small_input: block.input.ptr().cast(),
-        large_input: launch.saved(index).wrapping_add(Sizes::INPUT_AT),
         large_output: launch.saved(index).wrapping_add(launch.sizes.output_at()),
         saved: launch.saved(lane).cast(),
         lane,
@@ -65,11 +78,27 @@ pub unsafe fn set_up(block: &BlockState, launch: &Launch, index: u32) {
     }
 }
 
+/// The workers clear where replies are staged. A short reply's head carries what follows it there, and
+/// the SM's last block may have been another client's.
+#[inline(always)]
+pub fn wipe_staging(block: &BlockState, launch: &Launch) {
+    if platform::has_remote_lanes() && launch.remote_lanes > 0 {
+        // SAFETY: nothing uses that area before the barrier that starts the lease.
+        unsafe {
+            platform::copy(
+                block.output.ptr().cast(),
+                core::ptr::null(),
+                size_of_val(&block.output),
+            )
+        };
+    }
+}
+
 /// Takes over the lane from the last lease, and tells whether it has. The claim is then left held,
 /// for the workers to release.
 #[inline(always)]
 pub fn arrive(block: &BlockState) -> bool {
-    let (launch, mut orders) = (&block.info().launch, ControlWords::read(block));
+    let (launch, mut orders) = (&block.info().launch, ControlWords::of_launcher(block));
     // A launch has a run of blocks, and may not be meant for all the lanes in that run.
     if !orders.order.names(launch.lease) {
         return false;
@@ -178,12 +207,30 @@ pub fn depart(block: &BlockState) {
 }
 
 #[inline(always)]
-pub fn publish_lease_status(block: &BlockState, resident: bool, assembling: bool) {
+fn status(block: &BlockState, resident: bool, assembling: bool) -> u64 {
     let status = LeaseStatus {
         lease: block.info().launch.lease,
         resident,
         assembling,
         cursor: block.claim.cursor(),
     };
-    block.page().lease_status.store(status.pack(), Relaxed);
+    status.pack()
+}
+
+#[inline(always)]
+pub fn publish_lease_status(block: &BlockState, resident: bool, assembling: bool) {
+    let status = status(block, resident, assembling);
+    if block.is_remote() {
+        block.callers_page().lease_status.store(status, Relaxed);
+    }
+    block.page().lease_status.store(status, Relaxed);
+}
+
+/// Tells a server whether the running request keeps the lease from ending. It cannot ask the client.
+#[inline(always)]
+pub fn publish_held_up(block: &BlockState, held_up: bool) {
+    if platform::has_remote_lanes() && block.info().launch.remote_lanes > 0 {
+        let word = &block.page().remote.held_up;
+        word.store(status(block, held_up, false), Relaxed);
+    }
 }

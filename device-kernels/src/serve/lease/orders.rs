@@ -30,8 +30,20 @@ pub struct ControlWords {
 }
 
 impl ControlWords {
+    /// A remote caller has a stop of its own, and the cancellations are its business.
     #[inline(always)]
     pub fn read(block: &BlockState) -> Self {
+        let mut words = Self::of_launcher(block);
+        if block.is_remote() {
+            let (stop, _, cancels) = block.callers_page().control.read();
+            (words.stop, words.cancels) = (words.stop | stop, cancels);
+        }
+        words
+    }
+
+    /// Only those in the lane's own page.
+    #[inline(always)]
+    pub fn of_launcher(block: &BlockState) -> Self {
         let (stop, order, cancels) = block.page().control.read();
         Self {
             stop,
@@ -118,7 +130,7 @@ pub fn refresh(block: &BlockState) {
 #[inline(always)]
 pub fn cancelled(block: &BlockState, seq: u32, slot: usize) -> bool {
     acquire(); // E8
-    let mark = block.page().cancelled.get(slot);
+    let mark = block.callers_page().cancelled.get(slot);
     mark.is_some_and(|mark| mark.load(Relaxed) == tail_tag(seq))
 }
 

@@ -6,6 +6,7 @@ use crate::platform::{self, fence_block, warp, workers};
 use crate::serve::lease::baton::Baton;
 use crate::serve::lease::block::BlockState;
 use crate::serve::lease::grid_state::GridState;
+use crate::serve::lease::hand_over::publish_held_up;
 use crate::serve::lease::job::Job;
 use crate::serve::lease::orders::ControlWords;
 use crate::serve::poll::prefetch::Heads;
@@ -47,7 +48,7 @@ impl ControlWarp {
         if ends_lease(block) {
             return PollResult::Left;
         }
-        let Some(sighting) = snapshot.request() else {
+        let Some(sighting) = snapshot.request(block) else {
             return PollResult::Nothing;
         };
         let copied = was_copied(block, sighting.request);
@@ -128,7 +129,7 @@ fn decide(block: &BlockState, orders: ControlWords, baton: Baton) {
     }
     // Workers that quit keep the claim, so that no scout posts to it.
     if !(0..platform::opaque(IDLE_LOOKS)).any(|_| block.claim.want()) && !quitting {
-        return;
+        return publish_held_up(block, true);
     }
     // E7: the last reply may be a scout's, which only the claim orders before this.
     fence_block();

@@ -60,7 +60,7 @@ fn watch<const ROWS: usize>(block: &BlockState, width: u32) -> bool {
             continue;
         }
         if seq != NOT_YET
-            && let Some(request) = snapshot.next()
+            && let Some(request) = snapshot.next(block)
             && requests::is_plain(request)
             && snapshot.stage_whole(block, Job::new(request, seq, 0), 1)
         {

@@ -109,10 +109,11 @@ impl<'a> Scout<'a> {
             snapshot.stage_at(self.staging.input.ptr().cast());
             warp::sync();
         }
-        let (request, seq) = (RequestHead(Head::unpack(snapshot.tags())), expected);
+        let request = block.checked(RequestHead(Head::unpack(snapshot.tags())));
+        let seq = expected;
         if !snapshot.all_of(expected) {
             cold_path();
-            match snapshot.request() {
+            match snapshot.request(block) {
                 Some(found) if found.seq == expected => {}
                 Some(found) => return snapshot.post(block, found, 0, true),
                 None => return PollResult::Nothing,
@@ -157,8 +158,8 @@ impl<'a> Scout<'a> {
 
             if block.claim.take_alone(job.seq) {
                 block.job.set(job);
-                // SAFETY: the request is staged whole, and the host has checked it against the
-                // manifest.
+                // SAFETY: the request is staged whole, and the host or its rule has made it suit
+                // the manifest.
                 outcome = unsafe { run_inlined(block, op, input, len, output) };
             }
             self.staging.outcome.set(outcome);

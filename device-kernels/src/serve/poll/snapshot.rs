@@ -81,7 +81,7 @@ impl<const ROWS: usize> Snapshot<ROWS> {
 
     /// The request in the cells, unless they are stale or half written.
     #[inline(always)]
-    pub fn request(&self) -> Option<Found> {
+    pub fn request(&self, block: &BlockState) -> Option<Found> {
         let tags = self.tags();
         let (lead, head) = (Head::lead(tags[0], self.cursor), Head::unpack(tags));
         let seq = (self.cursor + lead) & SEQ_MASK;
@@ -102,7 +102,7 @@ impl<const ROWS: usize> Snapshot<ROWS> {
         });
         sound.then_some(Found {
             seq,
-            request: RequestHead(head),
+            request: block.checked(RequestHead(head)),
             whole,
         })
     }
@@ -115,9 +115,10 @@ impl<const ROWS: usize> Snapshot<ROWS> {
 
     /// The request at the cursor, if the cells hold its head, and whatever else of it they have room for.
     #[inline(always)]
-    pub fn next(&self) -> Option<RequestHead> {
+    pub fn next(&self, block: &BlockState) -> Option<RequestHead> {
         let head = Head::unpack(self.tags());
-        let sound = self.all_of(self.cursor) || self.next_has_begun() && self.request().is_some();
+        let sound =
+            self.all_of(self.cursor) || self.next_has_begun() && self.request(block).is_some();
         sound.then_some(RequestHead(head))
     }
 

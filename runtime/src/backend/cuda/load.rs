@@ -79,6 +79,7 @@ pub fn target(settings: &Settings, info: &DeviceInfo, program: &Program) -> Targ
         cuda: info.driver_version(),
         grid: settings.grid_blocks > 0,
         cluster: settings.cluster,
+        remote: false,
         cache_bytes: program.plan.part_bytes().min(spare),
     }
 }

@@ -50,6 +50,7 @@ pub fn specialise(mut serve: Module<'_>, target: Target) -> Result<Module<'_>> {
     for (register, value) in [
         ("%warpmail_has_grid", target.grid.into()),
         ("%warpmail_has_cluster", cluster.into()),
+        ("%warpmail_has_remote_lanes", target.remote.into()),
         ("%warpmail_cache_bytes", target.cache_bytes),
     ] {
         applied(serve.rename(register, &value.to_string()), register)?;

@@ -15,12 +15,14 @@ pub struct Target {
     pub grid: bool,
     /// Whether that may be launched as a cluster.
     pub cluster: bool,
+    /// Whether it is a server's, whose lanes check their requests.
+    pub remote: bool,
     /// The shared memory that a block has for weights.
     pub cache_bytes: usize,
 }
 
 impl Target {
-    /// A current driver, and with a `grid` all of its code.
+    /// A current driver, and with a `grid` all of the serve loop's code.
     pub fn for_tools(sm: u32, grid: bool) -> Self {
         let (cuda, cluster) = ((13, 0), grid);
         Self {
@@ -28,6 +30,7 @@ impl Target {
             cuda,
             grid,
             cluster,
+            remote: grid,
             cache_bytes: 170 * 1024,
         }
     }

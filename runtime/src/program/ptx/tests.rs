@@ -16,6 +16,7 @@ const TURING: Target = Target {
     cuda: (12, 4),
     grid: false,
     cluster: false,
+    remote: false,
     cache_bytes: 0,
 };
 const HOPPER: Target = Target {
@@ -23,6 +24,7 @@ const HOPPER: Target = Target {
     cuda: (13, 0),
     grid: true,
     cluster: true,
+    remote: true,
     cache_bytes: 0,
 };
 const LANE: &str = ".extern .func (.param .b32 out) warpmail_lane ();";

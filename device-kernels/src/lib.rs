@@ -60,7 +60,7 @@ pub mod __private {
     };
     pub use crate::handler::panic_note::PanicNote;
     pub use crate::handler::primitives::layers::{HasLayers, Layer};
-    pub use crate::handler::primitives::plan::{Declared, Kind, Plan, Planned};
+    pub use crate::handler::primitives::plan::{Declared, Kind, Plan, Planned, Sizes};
     #[cfg(not(target_arch = "nvptx64"))]
     pub use crate::handler::primitives::{
         matrix::Number,

@@ -175,6 +175,13 @@ fn within<T: PartialOrd + Debug>(name: &str, value: T, range: RangeInclusive<T>)
     ))
 }
 
+fn check_blocks(name: &str, blocks: usize, least: usize) -> Result<()> {
+    within(name, blocks, least..=MAX_BLOCKS).map_err(|error| match blocks {
+        0 => error,
+        _ => Error::new(ErrorKind::TooManyLanes, error.to_string()),
+    })
+}
+
 /// Whether an aligned 16-byte access to cached memory is one access on this host.
 fn atomic_cells() -> bool {
     #[cfg(target_arch = "x86_64")]
@@ -186,13 +193,8 @@ fn atomic_cells() -> bool {
 impl Settings {
     /// Checks what needs no device, and settles the wire form.
     pub(crate) fn validated(mut self) -> Result<Self> {
-        let too_many = |error: Error, blocks: usize| match blocks {
-            0 => error,
-            _ => Error::new(ErrorKind::TooManyLanes, error.to_string()),
-        };
-        within("lanes", self.lanes, 1..=MAX_BLOCKS).map_err(|error| too_many(error, self.lanes))?;
-        within("grid_blocks", self.grid_blocks, 0..=MAX_BLOCKS)
-            .map_err(|error| too_many(error, self.grid_blocks))?;
+        check_blocks("lanes", self.lanes, 1)?;
+        check_blocks("grid_blocks", self.grid_blocks, 0)?;
         within("slots", self.slots, 1..=MAX_SLOTS)?;
         if !self.slots.is_power_of_two() {
             let (slots, next) = (self.slots, self.slots.next_power_of_two());
@@ -211,8 +213,16 @@ impl Settings {
         if self.request_memory == RequestMemory::WriteCombined || !atomic_cells() {
             self.wire = Wire::Fenced;
         }
-        self.cluster &= (2..=CLUSTER_BLOCKS).contains(&self.grid_blocks) && !self.reserve_sms;
         Ok(self)
+    }
+
+    /// Settles the grid, for a first program that `declares` its size or does not.
+    pub(crate) fn fit_grid(&mut self, declares: Option<usize>) -> Result<()> {
+        if !self.grid_chosen {
+            self.grid_blocks = declares.unwrap_or(0);
+        }
+        self.cluster &= (2..=CLUSTER_BLOCKS).contains(&self.grid_blocks) && !self.reserve_sms;
+        check_blocks("grid_blocks", self.grid_blocks, 0)
     }
 
     /// Whether requests are to be pushed into device memory, or tried to be.

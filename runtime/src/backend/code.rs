@@ -3,7 +3,6 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use warpmail_device::__private::Plan;
 use warpmail_device::wire::Launch;
 
 use crate::error::{Error, ErrorKind, Result};
@@ -19,7 +18,6 @@ pub struct Code {
     pub launch: Launch,
     /// The most buffers that an operation of this or an earlier program takes.
     pub(super) most_buffers: usize,
-    pub plan: Plan,
     /// The states, the shards and the streams, which the next program may take over.
     pub(super) memory: Arc<dyn Any + Send + Sync>,
     /// What keeps the memory at [`Launch::weights`].

@@ -89,6 +89,7 @@ pub fn start(
 }
 
 pub fn load(settings: &Settings, program: &Program, before: Option<Before<'_>>) -> Result<Code> {
+    let native = program.native.ok_or_else(|| program.only_ptx())?;
     let manifest = program.manifest()?;
     let (mut launch, most_buffers) = plan(settings, &manifest, before)?;
     if let Some(model) = settings.cpu_limits {
@@ -101,7 +102,7 @@ pub fn load(settings: &Settings, program: &Program, before: Option<Before<'_>>) 
             let memory = Mapped::emulated(program_bytes(&launch))?;
             place_program_memory(&mut launch, memory.device());
             // SAFETY: the memory is new, and sized from this program's manifest.
-            let prepare = |index| unsafe { HostBlock::prepare(program.native, &launch, index) };
+            let prepare = |index| unsafe { HostBlock::prepare(native, &launch, index) };
             if !(0..launch.blocks()).all(prepare) {
                 return Err(initialiser_panicked());
             }
@@ -113,10 +114,9 @@ pub fn load(settings: &Settings, program: &Program, before: Option<Before<'_>>) 
         stack_bytes: None,
         launch,
         most_buffers,
-        plan: program.plan,
         memory,
         weights: None,
-        entry: Arc::new(program.native),
+        entry: Arc::new(native),
     })
 }
 

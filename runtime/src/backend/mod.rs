@@ -18,17 +18,30 @@ pub use sms::{SmShare, sms_in_use};
 use crate::error::Result;
 use crate::program::Program;
 use crate::settings::{Backend, Settings};
+use crate::sync::deadline;
 
 /// Loads a runtime's first program, and leaves in `settings` what was granted. This may wait for the
 /// driver, so only the launcher calls it.
-pub fn start(
-    settings: &mut Settings,
-    program: &Program,
-) -> Result<(Box<dyn Engine>, Loaded, Code)> {
+pub fn start(settings: &mut Settings, program: Program) -> Result<(Box<dyn Engine>, Loaded, Code)> {
+    let program = &declared(settings, program, deadline(settings.start_timeout))?;
+    settings.fit_grid(program.grid_blocks())?;
+    program.check_weights()?;
     match settings.backend {
         Backend::Cuda => cuda::start(settings, program),
         Backend::Cpu => cpu::start(settings, program),
     }
+}
+
+/// `program`, with the GPU's own manifest if the host declares none. This may wait for the driver too.
+pub fn declared(
+    settings: &Settings,
+    mut program: Program,
+    limit: Option<Instant>,
+) -> Result<Program> {
+    if program.declared.is_none() && settings.backend == Backend::Cuda {
+        program.declared = Some(cuda::describe(settings, &program, limit)?.text);
+    }
+    Ok(program)
 }
 
 /// Loads a later program while the one `before` it serves. This may wait for the driver too.

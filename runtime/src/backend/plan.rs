@@ -5,7 +5,7 @@ use warpmail_device::wire::{ControlPage, Geometry, Launch, PARAMS_BYTES, Sizes};
 
 use super::Before;
 use crate::error::{Error, ErrorKind, Result};
-use crate::program::{Manifest, Width};
+use crate::program::Manifest;
 use crate::settings::{Residency, Settings};
 
 const MAX_STATE_BYTES: usize = 1 << 30;
@@ -89,11 +89,7 @@ pub fn plan(
 }
 
 fn check_grid(settings: &Settings, manifest: &Manifest) -> Result<()> {
-    let mut widths = manifest.operations.iter().map(|operation| operation.width);
-    let (has_grid, given) = (
-        widths.any(|width| width == Width::Grid),
-        settings.grid_blocks,
-    );
+    let (has_grid, given) = (manifest.has_grid(), settings.grid_blocks);
     let message = match manifest.model.split.map(|split| split.blocks) {
         _ if !has_grid && given > 0 => {
             format!("`grid_blocks` is {given}, but the program has no grid operation: set it to 0")

@@ -1,6 +1,7 @@
 //! What a program says about itself, in the grammar of the device crate's `abi.rs`.
 
 use std::iter::Peekable;
+use std::sync::Arc;
 
 use warpmail_device::__private::{Text, describe_operation};
 use warpmail_device::wire::{MAX_BATCH, QUEUED_BYTES, SMALL_BYTES};
@@ -38,10 +39,12 @@ pub struct Signature {
 
 #[derive(Clone, Debug)]
 pub struct Manifest {
+    /// What it was read from.
+    pub text: Arc<str>,
     shared: Vec<Layout>,
     pub scratch: usize,
     /// The size of the grid, if the program declares it.
-    grid_blocks: Option<usize>,
+    pub(super) grid_blocks: Option<usize>,
     pub model: Model,
     /// In the order of their numbers.
     pub operations: Vec<Signature>,
@@ -207,6 +210,7 @@ impl Manifest {
             operations.push(operation);
         }
         Ok(Self {
+            text: text.into(),
             shared,
             scratch,
             grid_blocks,
@@ -225,6 +229,18 @@ impl Manifest {
     /// The size of the program's `state`, `params`, `event` or `shard`.
     pub fn size_of(&self, key: &str) -> usize {
         self.shared(key).size().unwrap_or(0)
+    }
+
+    pub fn has_grid(&self) -> bool {
+        (self.operations.iter()).any(|operation| operation.width == Width::Grid)
+    }
+
+    /// How much of a block's part of the weights fits `shared_bytes`, after its scratch and its shard.
+    pub fn cache_bytes(&self, shared_bytes: usize) -> usize {
+        let shard = usize::from(self.has_grid()) * self.size_of("shard");
+        let before = self.scratch.next_multiple_of(16) + shard.next_multiple_of(16);
+        let part = self.model.split.map_or(0, |split| split.part_bytes);
+        part.min(shared_bytes.saturating_sub(before))
     }
 
     /// Whether both programs have the same `state`, `params`, `event` or `shard`.

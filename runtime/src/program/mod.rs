@@ -4,6 +4,7 @@ mod invalid;
 mod layout;
 mod manifest;
 mod model;
+mod packing;
 mod ptx;
 #[cfg(feature = "safetensors")]
 mod safetensors;
@@ -15,12 +16,13 @@ use std::sync::Arc;
 
 pub use invalid::invalid_value;
 pub use manifest::{Manifest, Signature, Width};
+pub use packing::WeightSource;
 pub use ptx::{Joined, LIMITS, Stack, Target, frames};
-use warpmail_device::__private::{BUILTIN_PTX, Native, Plan, Tensors, Text};
+use warpmail_device::__private::{BUILTIN_PTX, Native, Text};
 use warpmail_device::Handlers;
 use warpmail_device::builtin::Builtin;
 use warpmail_device::nn::Layers;
-pub use weights::{Weights, pack};
+pub use weights::Weights;
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -37,12 +39,13 @@ const GRID_BLOCKS: &str = "// warpmail: grid_blocks ";
 /// with [`program!`](crate::program!) and load them with [`include_program!`](crate::include_program!).
 #[derive(Clone)]
 pub struct Program {
-    pub(crate) name: &'static str,
-    ptx: Cow<'static, str>,
-    pub(crate) native: Native,
-    describe: fn(&mut Text),
-    pub(crate) plan: Plan,
-    pub(crate) weights: Option<Arc<Tensors>>,
+    pub(crate) name: Arc<str>,
+    pub(crate) ptx: Cow<'static, str>,
+    /// What the CPU backend runs.
+    pub(crate) native: Option<Native>,
+    /// The manifest of the host's declaration. A program that is only PTX gets the device's as it loads.
+    pub(crate) declared: Option<Arc<str>>,
+    pub(crate) weights: Option<WeightSource>,
 }
 
 impl Program {
@@ -63,6 +66,21 @@ impl Program {
         Self::new::<P>(ptx.into())
     }
 
+    /// A program that is only GPU code, with a `name` for errors and logs. Its clients are checked
+    /// against what that code says of itself, which takes one more compilation.
+    ///
+    /// # Safety
+    /// As for [`Program::from_ptx`].
+    pub unsafe fn from_ptx_alone(name: &str, ptx: impl Into<Cow<'static, str>>) -> Self {
+        Self {
+            name: name.into(),
+            ptx: ptx.into(),
+            native: None,
+            declared: None,
+            weights: None,
+        }
+    }
+
     fn new<P: Handlers>(ptx: Cow<'static, str>) -> Self {
         let native = Native {
             run_thread: P::run::<false>,
@@ -73,11 +91,10 @@ impl Program {
             begin: P::after::<true>,
         };
         Self {
-            name: std::any::type_name::<P>(),
+            name: std::any::type_name::<P>().into(),
             ptx,
-            native,
-            describe: P::describe,
-            plan: P::PLAN,
+            native: Some(native),
+            declared: Some(Text::collect(P::describe).into()),
             weights: None,
         }
     }
@@ -85,15 +102,16 @@ impl Program {
     /// The same program, to start with `weights`. One that declares weights does not start without them.
     #[must_use]
     pub fn with_weights<L: Layers>(self, weights: &Weights<L>) -> Self {
-        let weights = Some(weights.tensors.clone());
+        let weights = Some(weights.source());
         Self { weights, ..self }
     }
 
     /// Checks that it has the weights that it declares.
     pub(crate) fn check_weights(&self) -> Result<()> {
+        let model = self.manifest()?.model;
         match &self.weights {
-            Some(tensors) => weights::check_model(tensors, &self.plan),
-            None if self.plan.layers.is_empty() => Ok(()),
+            Some(weights) => weights.check(&model),
+            None if !model.has_weights() => Ok(()),
             None => Err(weights::invalid(format!(
                 "`{}` declares weights, and has none: add them with `Program::with_weights`",
                 self.name
@@ -103,7 +121,15 @@ impl Program {
 
     /// What the host's declaration says.
     pub(crate) fn manifest(&self) -> Result<Manifest> {
-        Manifest::parse(&Text::collect(self.describe))
+        Manifest::parse(self.declared.as_deref().ok_or_else(|| self.only_ptx())?)
+    }
+
+    pub(crate) fn only_ptx(&self) -> Error {
+        let message = format!(
+            "`{}` is only GPU code here, and the CPU backend runs handlers that are compiled into its own executable: use `Backend::Cuda`",
+            self.name
+        );
+        Error::new(ErrorKind::Unsupported, message)
     }
 
     /// The size of the grid, if the host's declaration or the GPU's code gives it.
@@ -118,14 +144,14 @@ impl Program {
                 .parse()
                 .ok()
         };
-        Some(self.plan.grid_blocks)
-            .filter(|blocks| *blocks > 0)
+        (self.manifest().ok())
+            .and_then(|manifest| manifest.grid_blocks)
             .or_else(in_code)
     }
 
     /// The module that the driver compiles: this program and the serve loop.
     pub(crate) fn module(&self, target: Target) -> Result<Joined> {
-        let name = self.name;
+        let name = &self.name;
         if let Some(advice) = self.ptx.strip_prefix(UNAVAILABLE) {
             let message = format!("`{name}` was built without its GPU code: {}", advice.trim());
             return Err(Error::new(ErrorKind::InvalidProgram, message));

@@ -1,6 +1,6 @@
 //! What a manifest says about a program's weights.
 
-use super::layout::Layout;
+use super::layout::{Field, Layout};
 
 /// How the layers are shared among blocks.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,6 +36,13 @@ pub struct Model {
 impl Model {
     pub fn has_weights(&self) -> bool {
         self.tables.is_some() || self.split.is_some()
+    }
+
+    pub(super) fn table_fields(&self) -> &[Field] {
+        match &self.tables {
+            Some(Layout::Struct(fields, _)) => fields,
+            _ => &[],
+        }
     }
 
     /// The size of a lane's streams.

@@ -1,9 +1,15 @@
 //! Reading weights from a safetensors file.
 
+use std::sync::Arc;
+
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
-use warpmail_device::__private::Number;
+use warpmail_device::__private::{Number, Tensor, Tensors};
 use warpmail_device::nn::Layers;
 
+use super::Program;
+use super::layout::{Field, Layout};
+use super::model::Model;
+use super::packing::{WeightSource, parse_layer, parse_number};
 use super::weights::{Weights, invalid, widen};
 use crate::error::{Error, Result};
 
@@ -73,10 +79,13 @@ impl<L: Layers> Weights<L> {
     /// or holds the model under several prefixes. Also if a tensor is missing, has another shape or type,
     /// is refused by [`Weights::set`], or is in a layer's module and not in the layer.
     pub fn from_safetensors(bytes: &[u8]) -> Result<Self> {
+        Self::zeroed().read_file(bytes)
+    }
+
+    fn read_file(self, bytes: &[u8]) -> Result<Self> {
         let file = SafeTensors::deserialize(bytes).map_err(|cause| unreadable(bytes, cause))?;
-        let weights = Self::zeroed();
-        let prefix = weights.prefix_in(&file)?;
-        weights.read(&file, prefix)
+        let prefix = self.prefix_in(&file)?;
+        self.read(&file, prefix)
     }
 
     /// The same for the tensors whose names start with `prefix`, such as `teacher` or `teacher.`.
@@ -172,4 +181,56 @@ impl<L: Layers> Weights<L> {
             ))),
         }
     }
+}
+
+impl Program {
+    /// The same program, to start with the weights in the bytes of a safetensors file. It needs no
+    /// type for the model, so it suits [`Program::from_ptx_alone`].
+    ///
+    /// The file is read as by [`Weights::from_safetensors`] when the program loads. Its modules must be
+    /// named like the model's fields, since GPU code does not keep a `= "name"`.
+    #[must_use]
+    pub fn with_safetensors(self, bytes: impl Into<Arc<[u8]>>) -> Self {
+        let weights = Some(WeightSource::File(bytes.into(), pack_file));
+        Self { weights, ..self }
+    }
+}
+
+/// Zeros for the table `field`.
+fn table(field: &Field) -> Tensor {
+    let (mut element, mut shape) = (&field.layout, Vec::new());
+    while let Layout::Array(inner, len) = element {
+        shape.push(*len);
+        element = inner;
+    }
+    Tensor {
+        name: field.name.clone(),
+        module: None,
+        table: field.layout.to_string(),
+        shape,
+        number: parse_number(&element.to_string()),
+        bytes: vec![0; field.layout.size().unwrap_or(0)],
+    }
+}
+
+fn pack_file(bytes: &[u8], model: &Model) -> Result<Arc<[u128]>> {
+    let unknown = || invalid("the program has a layer that this warpmail lacks: upgrade it".into());
+    let layers = model.layers.iter().map(|line| {
+        let (name, kind) = parse_layer(line).ok_or_else(unknown)?;
+        Ok((&*name.to_owned().leak(), kind))
+    });
+    // A few words for each layer, which tensors borrow for good.
+    let (names, kinds): (Vec<_>, Vec<_>) = layers.collect::<Result<_>>()?;
+    let (mut tensors, fields) = (Tensors::of(kinds.leak(), &names), model.table_fields());
+    let in_layers = tensors.all.len();
+    tensors.all.extend(fields.iter().map(table));
+    let tensors = Weights::<()>::of(tensors).read_file(bytes)?.tensors;
+    let mut packed = vec![0_u128; model.parts_at() / 16];
+    for (field, table) in fields.iter().zip(&tensors.all[in_layers..]) {
+        let place = bytemuck::cast_slice_mut(&mut packed).get_mut(field.offset..);
+        let place = place.and_then(|rest| rest.get_mut(..table.bytes.len()));
+        place.ok_or_else(unknown)?.copy_from_slice(&table.bytes);
+    }
+    packed.extend(model.pack(&tensors)?);
+    Ok(packed.into())
 }

@@ -4,10 +4,11 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use warpmail_device::__private::{Number, Plan, Tensor, Tensors, Text};
+use warpmail_device::__private::{Number, Tensor, Tensors, Text};
 use warpmail_device::nn::Layers;
 use warpmail_device::{Bf16, F16, Message};
 
+use super::packing::WeightSource;
 use crate::error::{Error, ErrorKind, Result};
 
 /// The weights of the model `L`, which [`weights!`](crate::weights!) declares, as tensors with PyTorch's
@@ -29,26 +30,12 @@ use crate::error::{Error, ErrorKind, Result};
 /// # Ok::<(), warpmail::Error>(())
 /// ```
 pub struct Weights<L> {
-    pub(crate) tensors: Arc<Tensors>,
+    pub(super) tensors: Arc<Tensors>,
     model: PhantomData<fn() -> L>,
 }
 
 pub(super) fn invalid(message: String) -> Error {
     Error::new(ErrorKind::InvalidWeights, message)
-}
-
-fn another_model() -> Error {
-    let message = "these weights are not of the model that the program declares as its `weights`: make them with that type";
-    Error::new(ErrorKind::LayoutMismatch, message)
-}
-
-pub(super) fn check_model(tensors: &Tensors, plan: &Plan) -> Result<()> {
-    tensors.suit(plan).then_some(()).ok_or_else(another_model)
-}
-
-/// `tensors` as the program with `plan` reads them.
-pub fn pack(tensors: &Tensors, plan: &Plan) -> Result<Box<[u128]>> {
-    tensors.pack(plan).ok_or_else(another_model)
 }
 
 fn number_of(tensor: &Tensor) -> Result<Number> {
@@ -102,10 +89,18 @@ fn narrow(tensor: &Tensor, values: impl ExactSizeIterator<Item = f32>) -> Result
 impl<L: Layers> Weights<L> {
     /// All zeros.
     pub fn zeroed() -> Self {
+        Self::of(Tensors::new::<L>())
+    }
+
+    pub(super) fn of(tensors: Tensors) -> Self {
         Self {
-            tensors: Arc::new(Tensors::new::<L>()),
+            tensors: Arc::new(tensors),
             model: PhantomData,
         }
+    }
+
+    pub(crate) fn source(&self) -> WeightSource {
+        WeightSource::Tensors(self.tensors.clone())
     }
 
     /// The name and the shape of each tensor of floats.

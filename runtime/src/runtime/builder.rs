@@ -139,10 +139,7 @@ impl Builder {
     /// # Errors
     /// If a setting is out of range, the driver or the GPU is missing or too old, the program is
     /// faulty or does not fit, or `start_timeout` passes. A failed start leaves nothing behind.
-    pub fn start(mut self, program: Program) -> Result<Runtime> {
-        if !self.0.grid_chosen {
-            self.0.grid_blocks = program.grid_blocks().unwrap_or(0);
-        }
+    pub fn start(self, program: Program) -> Result<Runtime> {
         Runtime::start(self.0.validated()?, program)
     }
 }

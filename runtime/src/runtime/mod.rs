@@ -24,7 +24,7 @@ use crate::mailbox::{Health, Mailbox, Stats};
 use crate::memory::{PushRoute, join_within};
 use crate::program::Program;
 use crate::settings::Settings;
-use crate::sync::{Mutex, deadline, poll_until, spawn};
+use crate::sync::{Allowance, Mutex, deadline, poll_until, spawn};
 use crate::transfer::Transfers;
 
 /// How long `Drop` lets accepted requests finish.
@@ -71,7 +71,6 @@ fn start_timed_out(settings: &Settings) -> Error {
 
 impl Runtime {
     pub(crate) fn start(settings: Settings, program: Program) -> Result<Self> {
-        program.check_weights()?;
         let (limit, weights) = (deadline(settings.start_timeout), program.weights.clone());
         // The launcher loads the program, so that a driver call that never returns cannot hold the
         // caller. The channel holds nothing, so either the caller gets the mailbox or the launcher
@@ -79,7 +78,7 @@ impl Runtime {
         let (loaded, ready) = bounded(0);
         let mut launcher_settings = settings.clone();
         let launcher = spawn("launcher", move || {
-            match backend::start(&mut launcher_settings, &program) {
+            match backend::start(&mut launcher_settings, program) {
                 Ok((engine, parts, code)) => {
                     let mailbox = Arc::new(Mailbox::new(launcher_settings, parts, code));
                     if loaded.send(Ok(mailbox.clone())).is_err() {
@@ -114,16 +113,17 @@ impl Runtime {
         let monitor = spawn("monitor", move || transfers.monitor())?;
         runtime.threads.lock().push(monitor);
         runtime.await_first_lease(limit)?;
-        if let Some(tensors) = weights {
-            runtime.switch_weights(&tensors, settings.start_timeout)?;
+        if let Some(weights) = weights {
+            let allowance = Allowance::until(limit, settings.start_timeout);
+            runtime.switch_weights(&weights, allowance)?;
             // That comes round again once the leases without weights have ended.
-            runtime.await_turn(settings.start_timeout)?;
+            runtime.await_turn(allowance)?;
         }
         tracing::debug!(settings = ?runtime.settings(), "the runtime's settings");
         tracing::info!(
             device = runtime.device().map(DeviceInfo::name),
             lanes = settings.lanes,
-            grid_blocks = settings.grid_blocks,
+            grid_blocks = runtime.settings().grid_blocks,
             "the runtime is serving"
         );
         Ok(runtime)

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam::channel::{RecvTimeoutError, bounded};
-use warpmail_device::__private::{Plan, Tensors};
 use warpmail_device::nn::Layers;
 
 use super::Runtime;
@@ -14,8 +13,8 @@ use crate::backend::{self, Before, Code, Device, Uploaded};
 use crate::buffer::Placed;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::discard;
-use crate::program::{Program, Weights, pack};
-use crate::sync::{deadline, poll_for, spawn};
+use crate::program::{Manifest, Program, WeightSource, Weights};
+use crate::sync::{Allowance, poll_for, spawn};
 
 /// The right to replace the program.
 pub(super) struct Turn<'a>(&'a AtomicBool);
@@ -26,7 +25,7 @@ impl Drop for Turn<'_> {
     }
 }
 
-fn timed_out(what: &str, timeout: Duration) -> Error {
+fn timed_out(what: &str, Allowance { timeout, .. }: Allowance) -> Error {
     let message =
         format!("{what} within {timeout:?}, so the program was not replaced: allow more time");
     Error::new(ErrorKind::Timeout, message)
@@ -82,22 +81,26 @@ impl Runtime {
     ///
     /// # Errors
     /// After any error the old weights serve on. [`ErrorKind::LayoutMismatch`] if they are another
-    /// model's; those of [`Runtime::upload`]; and [`ErrorKind::Timeout`] if the upload takes longer than
-    /// `timeout`, or requests from before the last replacement are still unanswered after it.
+    /// model's; those of [`Runtime::upload`]; and [`ErrorKind::Timeout`] if `timeout` passes during the
+    /// upload, or while requests from before the last replacement are unanswered.
     pub fn replace_weights<L: Layers>(
         &self,
         weights: &Weights<L>,
         timeout: Duration,
     ) -> Result<()> {
-        self.switch_weights(&weights.tensors, timeout)?;
+        self.switch_weights(&weights.source(), Allowance::of(timeout))?;
         tracing::info!("the weights are replaced");
         Ok(())
     }
 
-    pub(super) fn switch_weights(&self, tensors: &Tensors, timeout: Duration) -> Result<()> {
+    pub(super) fn switch_weights(
+        &self,
+        weights: &WeightSource,
+        allowance: Allowance,
+    ) -> Result<()> {
         self.mailbox.process.check()?;
-        let (_turn, current) = self.await_turn(timeout)?;
-        let next = (self.upload_weights(tensors, &current.plan, timeout))
+        let (_turn, current) = self.await_turn(allowance)?;
+        let next = (self.upload_weights(weights, &current.manifest, allowance))
             .map(|new| current.next_with(new));
         let switched = next.and_then(|next| self.switch_to(next, false));
         // After a stop this can be the last handle.
@@ -109,31 +112,31 @@ impl Runtime {
 
     fn upload_weights(
         &self,
-        tensors: &Tensors,
-        plan: &Plan,
-        timeout: Duration,
+        weights: &WeightSource,
+        manifest: &Manifest,
+        allowance: Allowance,
     ) -> Result<Uploaded> {
-        let buffer = self.upload_within(&pack(tensors, plan)?, timeout)?;
+        let buffer = self.upload_within(&weights.pack(&manifest.model)?, allowance.left())?;
         Ok((buffer.span().argument(false).address, Arc::new(buffer)))
     }
 
     fn replace_with(&self, program: Program, reset: bool, timeout: Duration) -> Result<()> {
-        let (limit, name) = (deadline(timeout), program.name);
+        let (allowance, name) = (Allowance::of(timeout), program.name.clone());
         self.mailbox.process.check()?;
+        let program = self.declared(program, allowance)?;
         self.check_grid(&program)?;
-        let (_turn, current) = self.await_turn(timeout)?;
+        let (_turn, current) = self.await_turn(allowance)?;
         let weights = match &program.weights {
-            Some(tensors) => Some(self.upload_weights(tensors, &program.plan, timeout)?),
+            Some(weights) => Some(self.upload_weights(weights, &program.manifest()?, allowance)?),
             None if program.manifest()?.model == current.manifest.model => current.weights(),
             None => program.check_weights().map(|()| None)?,
         };
-        let mut code = (self.load_aside(program, current, reset, limit)?)
-            .ok_or_else(|| timed_out("the new program was not compiled and loaded", timeout))?;
+        let mut code = self.load_next(program, current, reset, allowance)?;
         if let Some(weights) = weights {
             code.set_weights(weights);
         }
         self.switch_to(code, reset)?;
-        tracing::info!(program = name, reset, "the program is replaced");
+        tracing::info!(program = &*name, reset, "the program is replaced");
         Ok(())
     }
 
@@ -144,15 +147,15 @@ impl Runtime {
         })
     }
 
-    pub(super) fn await_turn(&self, timeout: Duration) -> Result<(Turn<'_>, Arc<Code>)> {
+    pub(super) fn await_turn(&self, allowance: Allowance) -> Result<(Turn<'_>, Arc<Code>)> {
         let what = "the last replacement, which waits for the requests before it, did not end";
-        poll_for(deadline(timeout), || self.try_turn().transpose())
-            .ok_or_else(|| timed_out(what, timeout))?
+        poll_for(allowance.deadline, || self.try_turn().transpose())
+            .ok_or_else(|| timed_out(what, allowance))?
     }
 
     /// The grid keeps its size, which only the builder can impose on a program that declares another.
     fn check_grid(&self, program: &Program) -> Result<()> {
-        let (settings, name) = (self.settings(), program.name);
+        let (settings, name) = (self.settings(), &program.name);
         match program.grid_blocks() {
             Some(blocks) if blocks != settings.grid_blocks && !settings.grid_chosen => {
                 let message = format!(
@@ -174,40 +177,55 @@ impl Runtime {
         Ok(free.then(|| (Turn(&self.replacing), codes.current.clone())))
     }
 
-    /// Loads `program` on another thread, since the driver can hold that past `limit`.
-    fn load_aside(
+    fn declared(&self, program: Program, allowance: Allowance) -> Result<Program> {
+        if program.declared.is_some() {
+            return Ok(program);
+        }
+        let settings = self.settings().clone();
+        self.load_aside((), allowance, move |_, ()| {
+            backend::declared(&settings, program, allowance.deadline)
+        })
+    }
+
+    fn load_next(
         &self,
         program: Program,
         current: Arc<Code>,
         reset: bool,
-        limit: Option<Instant>,
-    ) -> Result<Option<Code>> {
-        // The channel holds nothing, so either the caller gets the code or the loader frees it.
-        let ((loaded, ready), settings) = (bounded(0), self.settings().clone());
-        let device = self.mailbox.loaded.device.clone();
-        spawn("loader", move || {
-            let before = Before {
-                code: &current,
-                reset,
-            };
+        allowance: Allowance,
+    ) -> Result<Code> {
+        let settings = self.settings().clone();
+        self.load_aside(current, allowance, move |device, code| {
+            let before = Before { code, reset };
             // The host's declaration shows a mismatch without the wait for the compiler.
-            let code = (program
-                .manifest()
-                .and_then(|manifest| before.check(&manifest)))
-            .and_then(|()| backend::load_next(&settings, &device, &program, before, limit));
-            let unwanted = (loaded.send(code), current);
+            before.check(&program.manifest()?)?;
+            backend::load_next(&settings, device, &program, before, allowance.deadline)
+        })
+    }
+
+    /// Runs `load` on another thread, since the driver can hold that for too long. It borrows `kept`,
+    /// which may be the last handle to something of the device's.
+    fn load_aside<K: Send + 'static, T: Send + 'static>(
+        &self,
+        kept: K,
+        allowance: Allowance,
+        load: impl FnOnce(&Device, &K) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        // The channel holds nothing, so either the caller gets the result or the loader frees it.
+        let ((loaded, ready), device) = (bounded(0), self.mailbox.loaded.device.clone());
+        spawn("loader", move || {
+            let unwanted = (loaded.send(load(&device, &kept)), kept);
             match device {
                 Device::Cpu => drop(unwanted),
                 Device::Gpu(gpu) => discard((unwanted, gpu)),
             }
         })?;
-        let received = match limit {
-            Some(limit) => ready.recv_deadline(limit),
-            None => ready.recv().map_err(|_| RecvTimeoutError::Disconnected),
-        };
-        match received {
-            Ok(code) => code.map(Some),
-            Err(RecvTimeoutError::Timeout) => Ok(None),
+        match ready.recv_timeout(allowance.left()) {
+            Ok(result) => result,
+            Err(RecvTimeoutError::Timeout) => Err(timed_out(
+                "the new program was not compiled and loaded",
+                allowance,
+            )),
             Err(RecvTimeoutError::Disconnected) => Err(Error::new(
                 ErrorKind::InvalidProgram,
                 "loading the program panicked",

@@ -15,6 +15,6 @@ pub use pauses::{PauseRequest, Pauses};
 #[cfg(not(loom))]
 pub use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
 pub use threads::{
-    NAP, Notify, Process, YIELD_TIME, contain, deadline, offer_core, passed, poll_driver, poll_for,
-    poll_until, sleep_exactly, snooze, spawn, stamp,
+    Allowance, NAP, Notify, Process, YIELD_TIME, contain, deadline, offer_core, passed,
+    poll_driver, poll_for, poll_until, sleep_exactly, snooze, spawn, stamp,
 };

@@ -35,6 +35,29 @@ pub fn deadline(timeout: Duration) -> Option<Instant> {
     Instant::now().checked_add(timeout)
 }
 
+/// A time limit that several waits share.
+#[derive(Clone, Copy)]
+pub struct Allowance {
+    pub deadline: Option<Instant>,
+    /// How long it was at first, for errors.
+    pub timeout: Duration,
+}
+
+impl Allowance {
+    pub fn of(timeout: Duration) -> Self {
+        Self::until(deadline(timeout), timeout)
+    }
+
+    pub fn until(deadline: Option<Instant>, timeout: Duration) -> Self {
+        Self { deadline, timeout }
+    }
+
+    pub fn left(self) -> Duration {
+        let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
+        self.deadline.map_or(Duration::MAX, left)
+    }
+}
+
 /// Whether `deadline` has passed.
 pub fn passed(deadline: Option<Instant>) -> bool {
     deadline.is_some_and(|deadline| Instant::now() >= deadline)

@@ -48,20 +48,27 @@ impl Split {
 /// The sizes of a dense layer, or of a stack of recurrent ones.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sizes {
+    /// The type of its matrices.
     pub number: Number,
+    /// The values that it takes.
     pub inputs: usize,
+    /// The values that it gives.
     pub units: usize,
     /// The rows for each unit: 1 in a dense layer, 3 in a GRU and 4 in an LSTM.
     pub gates: usize,
+    /// The layers in a stack, and otherwise 1.
     pub depth: usize,
+    /// Whether it has biases.
     pub has_bias: bool,
 }
 
 impl Sizes {
+    /// Whether it is a GRU or an LSTM.
     pub const fn is_recurrent(&self) -> bool {
         self.gates > 1
     }
 
+    /// How its units are shared among `blocks`.
     pub const fn split(&self, blocks: usize) -> Split {
         assert!(
             self.inputs > 0 && self.units > 0 && self.depth > 0,

@@ -65,7 +65,8 @@ impl Tensor {
 /// All tensors of a model, in the order of its layers.
 #[derive(Clone)]
 pub struct Tensors {
-    layers: &'static [Kind],
+    /// Its layers.
+    pub layers: &'static [Kind],
     /// Only their bytes may change, and not in length.
     pub all: Vec<Tensor>,
 }
@@ -73,8 +74,13 @@ pub struct Tensors {
 impl Tensors {
     /// Zeros.
     pub fn new<L: Layers>() -> Self {
+        Self::of(L::LAYERS, L::NAMES)
+    }
+
+    /// The same for `layers` with those `names`.
+    pub fn of(layers: &'static [Kind], names: &[&'static str]) -> Self {
         let mut all = Vec::new();
-        for (kind, name) in L::LAYERS.iter().zip(L::NAMES) {
+        for (kind, name) in layers.iter().zip(names) {
             let module = name.strip_prefix("r#").unwrap_or(name);
             let mut add = |name: &str, number, shape: &[usize]| {
                 all.push(Tensor::new(module, name, number, shape))
@@ -117,7 +123,6 @@ impl Tensors {
                 }
             }
         }
-        let layers = L::LAYERS;
         Self { layers, all }
     }
 

@@ -73,14 +73,14 @@ pub fn clear(settings: &Settings, limit: Option<Instant>) -> Result<impl Sized +
 /// What `program` is joined for, which needs no context.
 pub fn target(settings: &Settings, info: &DeviceInfo, program: &Program) -> Target {
     let (major, minor) = info.compute_capability();
-    let spare = (info.program_shared_bytes()).saturating_sub(program.plan.cache_at());
+    let cache_bytes = |manifest: Manifest| manifest.cache_bytes(info.program_shared_bytes());
     Target {
         sm: major * 10 + minor,
         cuda: info.driver_version(),
         grid: settings.grid_blocks > 0,
         cluster: settings.cluster,
         remote: false,
-        cache_bytes: program.plan.part_bytes().min(spare),
+        cache_bytes: program.manifest().map_or(0, cache_bytes),
     }
 }
 
@@ -91,7 +91,7 @@ fn argument<T>(value: &mut T) -> *mut c_void {
 impl Compiled {
     /// This can take seconds, and holds up no other thread. `context` is current.
     pub fn new(context: &Context, program: &Program, joined: Joined) -> Result<Self> {
-        let (program, began) = (program.name, Instant::now());
+        let (program, began) = (&*program.name, Instant::now());
         tracing::debug!(program, "compiling the program");
         let cubin = Cubin::compile(context, &joined.text)?;
         let (cached, took) = (cubin.cached, began.elapsed());
@@ -176,10 +176,7 @@ impl Loader {
         before: Option<Before<'_>>,
     ) -> Result<Code> {
         let serve_bytes = compiled.serve_shared_bytes;
-        if let Some(bytes) = self.stack_bytes {
-            self.arm_guards(&compiled.stack.limits(bytes))?;
-        }
-        let manifest = self.describe()?;
+        let manifest = self.describe(compiled)?;
         manifest.check(&program.manifest()?)?;
         let (mut launch, most_buffers) = plan(settings, &manifest, before)?;
         let info = &self.context.info;
@@ -202,7 +199,6 @@ impl Loader {
             stack_bytes: self.stack_bytes,
             launch,
             most_buffers,
-            plan: program.plan,
             memory,
             weights: None,
             entry: Arc::new(entry),
@@ -318,7 +314,11 @@ impl Loader {
         self.finish()
     }
 
-    fn describe(&mut self) -> Result<Manifest> {
+    /// The first of the program's code to run.
+    pub fn describe(&mut self, compiled: &Compiled) -> Result<Manifest> {
+        if let Some(bytes) = self.stack_bytes {
+            self.arm_guards(&compiled.stack.limits(bytes))?;
+        }
         let (mut out, mut capacity) = (self.parts().answers.device(), MANIFEST_BYTES as u32);
         let arguments = &mut [argument(&mut out), argument(&mut capacity)];
         // SAFETY: those are the kernel's parameters. It has ended when the memory is read.

@@ -6,4 +6,4 @@ mod rings;
 mod start;
 mod streams;
 
-pub use start::{load_next, start};
+pub use start::{describe, load_next, start};

@@ -14,7 +14,7 @@ use crate::backend::{Before, Code, Device, Engine, Gpu, Loaded, SmShare};
 use crate::driver::{Context, DeviceInfo, split};
 use crate::error::Result;
 use crate::memory::FillKernel;
-use crate::program::Program;
+use crate::program::{Manifest, Program};
 use crate::settings::Settings;
 use crate::sync::deadline;
 
@@ -77,17 +77,53 @@ pub fn load_next(
     before: Before<'_>,
     limit: Option<Instant>,
 ) -> Result<Code> {
-    let context = &gpu.context;
+    with_loader(
+        settings,
+        &gpu.context,
+        program,
+        limit,
+        |mut loader, compiled| {
+            let mut code = loader.prepare(settings, program, compiled, Some(before))?;
+            loader.hand_to(&mut code);
+            Ok(code)
+        },
+    )
+}
+
+/// Loads `program` only to ask for its manifest.
+pub fn describe(
+    settings: &Settings,
+    program: &Program,
+    limit: Option<Instant>,
+) -> Result<Manifest> {
+    let info = DeviceInfo::query(settings.device)?;
+    info.check_supported()?;
+    let context = Context::retain(info)?;
+    with_loader(
+        settings,
+        &context,
+        program,
+        limit,
+        |mut loader, compiled| loader.describe(compiled),
+    )
+}
+
+/// Compiles `program` and loads it, beside any runtime that is serving.
+fn with_loader<T>(
+    settings: &Settings,
+    context: &Arc<Context>,
+    program: &Program,
+    limit: Option<Instant>,
+    then: impl FnOnce(Loader, &Compiled) -> Result<T>,
+) -> Result<T> {
     let joined = program.module(target(settings, &context.info, program))?;
     let _entered = context.enter()?;
     let compiled = Compiled::new(context, program, joined)?;
     // As in `start`.
-    let (module, mut loader);
+    let (module, loader);
     let cleared = clear(settings, limit)?;
     module = compiled.load(context)?;
     loader = Loader::new(settings, context, &compiled, &module, limit)?;
     drop(cleared);
-    let mut code = loader.prepare(settings, program, &compiled, Some(before))?;
-    loader.hand_to(&mut code);
-    Ok(code)
+    then(loader, &compiled)
 }

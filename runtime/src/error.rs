@@ -13,6 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What kind of thing went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "server", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// No NVIDIA driver could be loaded.
@@ -55,7 +56,7 @@ pub enum ErrorKind {
     Full,
     /// Every slot holds a reply that nobody collects, so waiting would never end.
     TicketsExhausted,
-    /// No lane is free for this client.
+    /// No lane is free for this client, here or on its server.
     NoLane,
     /// The time limit passed.
     Timeout,
@@ -68,7 +69,7 @@ pub enum ErrorKind {
     Panicked,
     /// The runtime was shut down or killed.
     Stopped,
-    /// A handler did not return in time for a shutdown or a kill.
+    /// A handler did not return in time for a shutdown or a kill, or a server has ended it.
     Stuck,
     /// The GPU faulted. Only a new process can use CUDA again.
     Faulted,
@@ -83,6 +84,15 @@ pub enum ErrorKind {
     InvalidMessage,
     /// Weights are missing, or cannot be read or stored. The message names the tensor.
     InvalidWeights,
+    /// A server's GPU process ended while it had the request, which may have run. The client carries
+    /// on with the next process, in which states start anew.
+    Failover,
+    /// No server is there, it has gone, or it is backing off from a program that keeps failing.
+    Unavailable,
+    /// The server does not let this user, or this client, do that.
+    Denied,
+    /// The client and the server speak different versions of the handshake, or one of them spoke none.
+    Handshake,
 }
 
 /// What an error holds besides its text.
@@ -174,6 +184,19 @@ impl Error {
             ErrorKind::Forked,
             "this runtime belongs to the parent process: a forked child cannot use it",
         )
+    }
+
+    pub(crate) fn backing_off(cause: &str) -> Self {
+        let message = format!(
+            "the server is backing off, since its GPU processes keep failing: try again later ({cause})"
+        );
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
+    /// The refusal of something that needs the GPU's own process.
+    pub(crate) fn not_for_clients(what: &str, fix: &str) -> Self {
+        let message = format!("a server's client has no {what}: {fix}");
+        Self::new(ErrorKind::Unsupported, message)
     }
 
     pub(crate) fn reset(sign: impl fmt::Display) -> Self {

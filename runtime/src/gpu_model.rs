@@ -4,6 +4,7 @@ use warpmail_device::wire::SERVE_SHARED_BYTES;
 
 /// A GPU whose limits the CPU backend can apply: see [`Builder::cpu_limits`](crate::Builder::cpu_limits).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "server", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum GpuModel {
     /// A Tesla T4, which has the least shared memory of all supported GPUs.

@@ -31,6 +31,14 @@
 
 // A crate of handlers depends on this one, which on the GPU is only what handlers see.
 #![cfg_attr(target_arch = "nvptx64", no_std)]
+#![cfg_attr(
+    not(feature = "server"),
+    allow(
+        dead_code,
+        unused_imports,
+        reason = "each layer has its part of the server"
+    )
+)]
 
 #[cfg(not(target_arch = "nvptx64"))]
 mod backend;
@@ -56,6 +64,9 @@ mod memory;
 mod program;
 #[cfg(not(target_arch = "nvptx64"))]
 mod runtime;
+#[cfg(feature = "server")]
+#[cfg(not(target_arch = "nvptx64"))]
+mod server;
 #[cfg(not(target_arch = "nvptx64"))]
 mod settings;
 #[cfg(not(target_arch = "nvptx64"))]
@@ -92,6 +103,9 @@ pub use memory::PushedMemory as __PushedMemory;
 pub use program::{Program, Weights};
 #[cfg(not(target_arch = "nvptx64"))]
 pub use runtime::{Builder, Runtime};
+#[cfg(feature = "server")]
+#[cfg(not(target_arch = "nvptx64"))]
+pub use server::{ClientStatus, Server, ServerStatus};
 #[cfg(not(target_arch = "nvptx64"))]
 pub use settings::{Backend, RequestMemory, Residency, Settings, WaitPolicy, Wire};
 #[cfg(not(target_arch = "nvptx64"))]

@@ -19,6 +19,7 @@ const LEASES: RangeInclusive<Duration> = Duration::from_micros(100)..=Duration::
 
 /// Where handlers run. The library never falls back from one to the other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "server", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum Backend {
     /// An NVIDIA GPU.
@@ -30,6 +31,7 @@ pub enum Backend {
 
 /// How long the kernel stays on the GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "server", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum Residency {
     /// Each kernel hands over to the next after at most this long, from 100 us to 1 s. It does so
@@ -43,6 +45,7 @@ pub enum Residency {
 
 /// How messages are laid out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "server", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum Wire {
     /// The quickest form for each message that the host and the request memory allow.
@@ -58,6 +61,7 @@ pub enum Wire {
 
 /// The memory that holds the request rings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "server", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum RequestMemory {
     /// Ordinary cached host memory.
@@ -83,6 +87,7 @@ pub enum RequestMemory {
 
 /// What a blocking caller does until its reply comes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "server", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum WaitPolicy {
     /// Keep the core, for callers that each have one.
@@ -91,15 +96,30 @@ pub enum WaitPolicy {
     SpinThenSleep(Duration),
 }
 
+/// Which ends of its lanes a runtime has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "server", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) enum Role {
+    /// Both.
+    Local,
+    /// The GPU's, in a server's process. Its first one decides how long requests can be, with their
+    /// parameters and buffers, and how large the grid is. Later ones are told.
+    Server { request_bytes: Option<u32> },
+    /// The callers'.
+    Client { request_bytes: u32 },
+}
+
 /// Declares each setting once: its field, its default and its getter.
 macro_rules! settings {
     ($($(#[$doc:meta])* $name:ident: $ty:ty = $default:expr,)*) => {
         /// The settings that a runtime runs with. [`Builder`](crate::Builder) documents each.
         #[derive(Clone, Debug)]
+        #[cfg_attr(feature = "server", derive(serde::Serialize, serde::Deserialize))]
         pub struct Settings {
             $(pub(crate) $name: $ty,)*
             /// The builder has set `grid_blocks`, so no program's own number counts.
             pub(crate) grid_chosen: bool,
+            pub(crate) role: Role,
             pub(crate) first_seq: u64,
             pub(crate) first_lease: u32,
             pub(crate) thread_per_block: bool,
@@ -107,7 +127,7 @@ macro_rules! settings {
 
         impl Settings {
             pub(crate) fn defaults() -> Self {
-                Self { $($name: $default,)* grid_chosen: false, first_seq: 0, first_lease: 1, thread_per_block: false }
+                Self { $($name: $default,)* grid_chosen: false, role: Role::Local, first_seq: 0, first_lease: 1, thread_per_block: false }
             }
             $(
                 $(#[$doc])*
@@ -218,7 +238,7 @@ impl Settings {
 
     /// Settles the grid, for a first program that `declares` its size or does not.
     pub(crate) fn fit_grid(&mut self, declares: Option<usize>) -> Result<()> {
-        if !self.grid_chosen {
+        if !self.grid_chosen && self.request_bytes().is_none() {
             self.grid_blocks = declares.unwrap_or(0);
         }
         self.cluster &= (2..=CLUSTER_BLOCKS).contains(&self.grid_blocks) && !self.reserve_sms;
@@ -245,8 +265,51 @@ impl Settings {
         }
     }
 
+    /// How long requests can be, if a server has settled that.
+    pub(crate) fn request_bytes(&self) -> Option<u32> {
+        match self.role {
+            Role::Local => None,
+            Role::Server { request_bytes } => request_bytes,
+            Role::Client { request_bytes } => Some(request_bytes),
+        }
+    }
+
+    /// The first lanes, whose callers are other processes.
+    pub(crate) fn remote_lanes(&self) -> usize {
+        usize::from(matches!(self.role, Role::Server { .. })) * self.lanes
+    }
+
+    /// Whether the kernel belongs to a server's process.
+    pub(crate) fn is_client(&self) -> bool {
+        matches!(self.role, Role::Client { .. })
+    }
+
     /// The lanes, counting the grid's.
     pub(crate) fn all_lanes(&self) -> usize {
         self.lanes + usize::from(self.grid_blocks > 0)
+    }
+}
+
+/// The settings that only a server has. [`Builder`](crate::Builder) documents each.
+#[cfg(feature = "server")]
+#[derive(Clone, Debug)]
+pub struct ServerSettings {
+    pub standby: bool,
+    pub kill_after: Option<Duration>,
+    pub max_backoff: Duration,
+    pub group: Option<u32>,
+    pub allow_replace: bool,
+}
+
+#[cfg(feature = "server")]
+impl Default for ServerSettings {
+    fn default() -> Self {
+        Self {
+            standby: false,
+            kill_after: Some(Duration::from_secs(10)),
+            max_backoff: Duration::from_secs(10),
+            group: None,
+            allow_replace: false,
+        }
     }
 }

@@ -17,9 +17,16 @@ type Order<'a> = &'a [&'a str];
 
 #[test]
 fn needs_cargo_the_runtimes_imports_run_one_way() {
-    let order = "runtime transfer client lease mailbox backend lane program buffer memory driver \
+    let order = "server runtime transfer client lease mailbox backend lane program buffer memory driver \
                  sync settings gpu_model error";
-    check("runtime", &[&Vec::from_iter(order.split(' '))]);
+    let server = "server/builder server/handle server/client server/supervisor server/gpu_process server/protocol";
+    check(
+        "runtime",
+        &[
+            &Vec::from_iter(order.split(' ')),
+            &Vec::from_iter(server.split(' ')),
+        ],
+    );
 }
 
 #[test]

@@ -102,6 +102,12 @@ impl EventRing {
         store(start, [head.0, first, second, tag(start)]); // E1
     }
 
+    /// Empties it, while neither side uses it.
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub fn wipe(&self) {
+        self.0.iter().for_each(|cell| cell.store(Words::default()));
+    }
+
     /// The record at `start`, if all of it has come.
     pub fn read(&self, start: u32) -> Option<(RecordHead, [u32; EVENT_BYTES / 4])> {
         let load = |index: u32| {

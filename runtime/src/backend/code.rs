@@ -6,7 +6,8 @@ use std::sync::Arc;
 use warpmail_device::wire::Launch;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::program::Manifest;
+use crate::lane::RequestKind;
+use crate::program::{Manifest, Operations};
 
 /// A loaded program with its states and shards. On the GPU, dropping it waits for every kernel.
 #[derive(Clone)]
@@ -16,12 +17,15 @@ pub struct Code {
     pub stack_bytes: Option<usize>,
     /// What all its leases have in common.
     pub launch: Launch,
-    /// The most buffers that an operation of this or an earlier program takes.
-    pub(super) most_buffers: usize,
+    /// Those of this program and of all before it, and how this one takes each.
+    pub operations: Arc<Operations>,
+    pub kinds: Arc<[RequestKind]>,
     /// The states, the shards and the streams, which the next program may take over.
     pub(super) memory: Arc<dyn Any + Send + Sync>,
     /// What keeps the memory at [`Launch::weights`].
     pub(super) weights: Option<Arc<dyn Any + Send + Sync>>,
+    /// The same for [`Launch::rules`].
+    pub(super) rules: Option<Arc<dyn Any + Send + Sync>>,
     /// What the backend runs.
     pub(super) entry: Arc<dyn Any + Send + Sync>,
 }
@@ -73,6 +77,15 @@ impl Before<'_> {
         let mut kept = ["state", "params"]
             .into_iter()
             .chain(has_grid.then_some("shard"));
+        let changed = |key: &&str| !manifest.agrees_on(key, &self.code.manifest);
+        if self.code.launch.remote_lanes > 0
+            && let Some(key) = ["params", "event"].into_iter().find(changed)
+        {
+            let message = format!(
+                "the new program's `{key}` is not laid out like the running one's, and a server's clients keep that layout: start a new server for it"
+            );
+            return Err(Error::new(ErrorKind::LayoutMismatch, message));
+        }
         if !self.reset && !manifest.model.has_streams_of(&self.code.manifest.model) {
             let message = "the new program has other recurrent layers or `streams` than the running one, so their states cannot be kept: use `replace_and_reset`";
             return Err(Error::new(ErrorKind::LayoutMismatch, message));

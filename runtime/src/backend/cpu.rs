@@ -1,6 +1,6 @@
 //! The CPU backend: a thread for each lane, running the device's own serve loop.
 
-use std::ptr::with_exposed_provenance;
+use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::JoinHandle;
@@ -11,10 +11,11 @@ use warpmail_device::wire::{ControlPage, Launch, LeaseOrder, atomic};
 
 use super::fit::check_model;
 use super::plan::{
-    dispatched_word, initialiser_panicked, place_program_memory, place_serve_memory, plan,
-    program_bytes, serve_bytes,
+    dispatched_word, initialiser_panicked, memory_of_lane, place_program_memory,
+    place_serve_memory, plan, program_bytes, serve_bytes,
 };
 use super::regions::{RegionSource, Regions};
+use super::rules::rule_table;
 use super::{Before, Code, Device, Engine, Loaded, Running};
 use crate::error::Result;
 use crate::memory::{Mapped, PushRoute, PushedMemory};
@@ -90,34 +91,47 @@ pub fn start(
 
 pub fn load(settings: &Settings, program: &Program, before: Option<Before<'_>>) -> Result<Code> {
     let native = program.native.ok_or_else(|| program.only_ptx())?;
-    let manifest = program.manifest()?;
-    let (mut launch, most_buffers) = plan(settings, &manifest, before)?;
+    let mut code = plan(settings, program.manifest()?, &program.earlier, before)?;
+    let launch = &mut code.launch;
     if let Some(model) = settings.cpu_limits {
         let own_bytes = (launch.sizes.scratch + launch.sizes.shard) as usize;
         check_model(settings, model, own_bytes)?;
     }
-    let memory = match before.and_then(Before::kept) {
+    code.memory = match before.and_then(Before::kept) {
         Some(memory) => memory,
         None => {
-            let memory = Mapped::emulated(program_bytes(&launch))?;
-            place_program_memory(&mut launch, memory.device());
+            let memory = Mapped::emulated(program_bytes(launch))?;
+            place_program_memory(launch, memory.device());
             // SAFETY: the memory is new, and sized from this program's manifest.
-            let prepare = |index| unsafe { HostBlock::prepare(native, &launch, index) };
+            let prepare = |index| unsafe { HostBlock::prepare(native, launch, index) };
             if !(0..launch.blocks()).all(prepare) {
                 return Err(initialiser_panicked());
             }
             Arc::new(memory)
         }
     };
-    Ok(Code {
-        manifest: Arc::new(manifest),
-        stack_bytes: None,
-        launch,
-        most_buffers,
-        memory,
-        weights: None,
-        entry: Arc::new(native),
-    })
+    if let Some(words) = rule_table(&mut code)? {
+        let table = Mapped::emulated(size_of_val(&words[..]))?;
+        // SAFETY: the memory is new, and that long.
+        unsafe {
+            (table.host().cast::<u32>()).copy_from_nonoverlapping(words.as_ptr(), words.len())
+        };
+        code.launch.rules = table.device();
+        code.rules = Some(Arc::new(table));
+    }
+    code.entry = Arc::new(native);
+    Ok(code)
+}
+
+pub fn reset_lane(code: &Code, lane: u32) -> Result<()> {
+    // SAFETY: here the device's addresses are the host's too, and no lease is using that memory.
+    let prepared = unsafe {
+        for (address, len) in memory_of_lane(&code.launch, lane) {
+            with_exposed_provenance_mut::<u8>(address as usize).write_bytes(0, len);
+        }
+        HostBlock::prepare(*code.entry(), &code.launch, lane)
+    };
+    prepared.then_some(()).ok_or_else(initialiser_panicked)
 }
 
 /// Whether the launcher means `launch` for block `index`.

@@ -1,18 +1,23 @@
 //! The two things that can run a lease: a GPU, and host threads.
 
 mod code;
+pub mod connected;
 mod cpu;
 mod cuda;
 mod engine;
 mod fit;
+mod kinds;
 mod plan;
 mod regions;
+mod rules;
 mod sms;
 
 use std::time::Instant;
 
 pub use code::{Before, Code, Uploaded};
 pub use engine::{Device, Engine, Gpu, Loaded, Running};
+pub use regions::scouts_among;
+pub use rules::{buffer_rules, rule};
 pub use sms::{SmShare, sms_in_use};
 
 use crate::error::Result;
@@ -55,5 +60,13 @@ pub fn load_next(
     match device {
         Device::Gpu(gpu) => cuda::load_next(settings, gpu, program, before, limit),
         Device::Cpu => cpu::load(settings, program, Some(before)),
+    }
+}
+
+/// Makes `lane` as it was at the start, for a new client. It has no lease, and gets none meanwhile.
+pub fn reset_lane(device: &Device, code: &Code, lane: u32, limit: Option<Instant>) -> Result<()> {
+    match device {
+        Device::Gpu(gpu) => cuda::reset_lane(&gpu.context, code, lane, limit),
+        Device::Cpu => cpu::reset_lane(code, lane),
     }
 }

@@ -1,11 +1,14 @@
 //! The sizes and places of a runtime's memory, on either backend.
 
+use std::sync::Arc;
+
 use warpmail_device::abi::{BufferArg, EVENT_BYTES};
 use warpmail_device::wire::{ControlPage, Geometry, Launch, PARAMS_BYTES, Sizes};
 
-use super::Before;
+use super::kinds::kinds;
+use super::{Before, Code};
 use crate::error::{Error, ErrorKind, Result};
-use crate::program::Manifest;
+use crate::program::{Manifest, Operations};
 use crate::settings::{Residency, Settings};
 
 const MAX_STATE_BYTES: usize = 1 << 30;
@@ -24,19 +27,43 @@ fn at_most(what: &str, bytes: usize, limit: usize, fix: &str) -> Result<u32> {
     Err(Error::new(ErrorKind::InvalidProgram, message))
 }
 
-/// Everything about a program's leases but new addresses, and its [`Code::most_buffers`](super::Code).
+/// The program of `manifest`, with nothing loaded and no new addresses. A runtime's first program
+/// follows the `earlier` operations.
 pub fn plan(
     settings: &Settings,
-    manifest: &Manifest,
+    manifest: Manifest,
+    earlier: &Operations,
     before: Option<Before<'_>>,
-) -> Result<(Launch, usize)> {
+) -> Result<Code> {
+    let operations = before
+        .map_or(earlier, |before| &before.code.operations)
+        .with(&manifest);
+    Ok(Code {
+        launch: launch(settings, &manifest, &operations, before)?,
+        kinds: kinds(&operations, &manifest, settings.max_message_bytes),
+        operations: Arc::new(operations),
+        manifest: Arc::new(manifest),
+        stack_bytes: None,
+        memory: Arc::new(()),
+        weights: None,
+        rules: None,
+        entry: Arc::new(()),
+    })
+}
+
+fn launch(
+    settings: &Settings,
+    manifest: &Manifest,
+    operations: &Operations,
+    before: Option<Before<'_>>,
+) -> Result<Launch> {
     let shared = "it must fit a block's shared memory";
     let size = |key, limit, fix| at_most(key, manifest.size_of(key), limit, fix);
     size("event", EVENT_BYTES, "make it smaller")?;
     let params = size("params", PARAMS_BYTES, "put large data in a buffer")?;
     // Clients of an operation that is gone still send their buffers.
-    let buffers = (manifest.operations.iter()).map(|operation| operation.buffers.len());
-    let buffers = buffers.fold(before.map_or(0, |b| b.code.most_buffers), usize::max);
+    let buffers = operations.all().iter().map(|known| known.buffers.len());
+    let buffers = buffers.max().unwrap_or(0);
     let (longest, extras) = (
         settings.max_message_bytes,
         params as usize + buffers * size_of::<BufferArg>(),
@@ -57,7 +84,7 @@ pub fn plan(
             MAX_STATE_BYTES,
             "lower `streams`",
         )?,
-        request: (longest + room).next_multiple_of(16) as u32,
+        request: (settings.request_bytes()).unwrap_or((longest + room).next_multiple_of(16) as u32),
         reply: longest as u32,
     };
     check_grid(settings, manifest)?;
@@ -68,7 +95,7 @@ pub fn plan(
         if manifest.model.has_weights() {
             launch.weights = Launch::AWAITS_WEIGHTS;
         }
-        return Ok((launch, buffers));
+        return Ok(launch);
     };
     before.check(manifest)?;
     let (launch, request) = (before.code.launch, before.code.launch.sizes.request);
@@ -82,10 +109,11 @@ pub fn plan(
         program: launch.program.wrapping_add(1),
         max_batch,
         weights: 0,
-        reset: before.reset.into(),
+        // A client's parameters outlast any program.
+        reset: (before.reset && launch.remote_lanes == 0).into(),
         ..launch
     };
-    Ok((launch, buffers))
+    Ok(launch)
 }
 
 fn check_grid(settings: &Settings, manifest: &Manifest) -> Result<()> {
@@ -126,7 +154,7 @@ fn first_launch(settings: &Settings, sizes: Sizes, max_batch: u8) -> Launch {
         reply_geometry: none,
         sizes,
         lanes: lanes as u32,
-        remote_lanes: 0,
+        remote_lanes: settings.remote_lanes() as u16,
         rule_count: 0,
         grid_blocks: settings.grid_blocks as u32,
         copies: 0,
@@ -165,6 +193,16 @@ pub fn place_program_memory(launch: &mut Launch, address: u64) {
     launch.states = address;
     launch.shards = launch.state(launch.blocks()) as u64;
     launch.streams = launch.shard(launch.grid_blocks) as u64;
+}
+
+/// The address and the size of each piece of device memory that is only `lane`'s.
+pub fn memory_of_lane(launch: &Launch, lane: u32) -> [(u64, usize); 3] {
+    let sizes = &launch.sizes;
+    [
+        (launch.saved(lane) as u64, sizes.block_bytes()),
+        (launch.state(lane) as u64, sizes.state_stride()),
+        (launch.streams(lane) as u64, sizes.streams as usize),
+    ]
 }
 
 /// Where the stream of `launch` says that it has been dispatched: see [`ControlPage::dispatched`].

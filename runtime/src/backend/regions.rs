@@ -4,7 +4,7 @@ use warpmail_device::wire::{BATCH_BYTES, COPIES, Cell, ControlPage, Geometry, La
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Mapped, PushRoute, PushedMemory};
-use crate::settings::{RequestMemory, Settings, Wire};
+use crate::settings::{RequestMemory, Role, Settings, Wire};
 
 /// Scouts for all lanes together. Polling is not free: it slows every lane's reads.
 const SCOUT_BUDGET: usize = 32;
@@ -29,14 +29,23 @@ pub trait RegionSource {
     fn device(&mut self, len: usize, tagged: bool) -> Result<PushedMemory>;
 }
 
+/// The scouts that each lane gets while that many `lanes` are polling.
+pub fn scouts_among(lanes: usize) -> u32 {
+    (SCOUT_BUDGET / lanes.max(1)).min(COPIES) as u32
+}
+
 /// Sets what depends on the wire form and the request memory.
-fn shape_rings(settings: &Settings, launch: &mut Launch) {
+pub fn shape_rings(settings: &Settings, launch: &mut Launch) {
     // A panic's file name travels as a reply, whatever the limit on messages.
     let longest = (launch.sizes.request as usize).max(BATCH_BYTES);
     let geometry = |tagged| Geometry::new(settings.slots, longest, tagged);
     launch.request_geometry = geometry(settings.wire == Wire::Auto);
     launch.reply_geometry = geometry(settings.wire != Wire::Fenced);
-    let scouts = (SCOUT_BUDGET / launch.lanes as usize).min(COPIES) as u32;
+    // A server's lanes come and go, so their requests go into every copy, and each lease is told its scouts.
+    let scouts = match settings.role {
+        Role::Local => scouts_among(launch.lanes as usize),
+        _ => scouts_among(1),
+    };
     // Reads of one line take turns only on the bus, so scouts can share a copy in device memory.
     (launch.copies, launch.scouts, launch.turns) = match settings.pushes() {
         true => (1, scouts.max(1), PUSHED_TURNS),
@@ -46,7 +55,8 @@ fn shape_rings(settings: &Settings, launch: &mut Launch) {
 }
 
 fn ring_bytes(launch: &Launch, geometry: Geometry) -> usize {
-    launch.lanes as usize * geometry.cells() * size_of::<Cell>()
+    let rings = (launch.lanes - u32::from(launch.remote_lanes)) as usize;
+    (rings * geometry.cells()).max(1) * size_of::<Cell>()
 }
 
 /// Gets device memory for the request rings, and changes `settings` to suit if it can.

@@ -15,6 +15,7 @@ pub struct FreeQueue {
     items: FreeList,
     /// `None` once the runtime has ended.
     monitor: Mutex<Option<Arc<Notify>>>,
+    /// As far as freeing goes: a server's client has nothing of the driver's.
     backend: Backend,
     /// A dedicated kernel never leaves, and a free that waits for it holds up other driver calls.
     pub defers: bool,
@@ -26,7 +27,11 @@ impl FreeQueue {
         Self {
             items: FreeList::default(),
             monitor: Mutex::new(Some(monitor)),
-            backend: settings.backend,
+            backend: if settings.is_client() {
+                Backend::Cpu
+            } else {
+                settings.backend
+            },
             defers: settings.backend == Backend::Cuda && settings.residency == Residency::Dedicated,
             process: Process::current(),
         }

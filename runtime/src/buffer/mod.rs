@@ -19,7 +19,7 @@ pub use array::{CudaArray, Texel};
 pub use error::BufferError;
 pub use linear::{DeviceBuffer, MappedBuffer, SharedBuffer, WriteCombinedBuffer};
 pub use pitched::Pitched;
-pub use pool::{Allocation, Memory, Pools};
+pub use pool::{Allocation, Memory, Pools, ShareChunk};
 pub use registered::RegisteredBuffer;
 pub use span::{Location, Span};
 use warpmail_device::Message;
@@ -30,11 +30,11 @@ pub trait Buffer: Placed + Send + Sync + 'static {
     type Element: Message;
 
     /// The address of its first element on the device, for kernels of your own; `None` for a
-    /// [`CudaArray`](crate::CudaArray). It can differ from the host's address of the same memory.
+    /// [`CudaArray`](crate::CudaArray), and in a server's client. It can differ from the host's address of the same memory.
     /// Requests take the buffer itself, so they cannot be given the wrong one.
     fn device_address(&self) -> Option<u64> {
         let span = self.span();
-        (span.location != Location::Array).then_some(span.base)
+        (span.location != Location::Array && span.to_handle == 0).then_some(span.base)
     }
 }
 

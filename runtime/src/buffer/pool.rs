@@ -36,6 +36,7 @@ struct Chunk {
     device: u64,
     host: u64,
     in_parts: bool,
+    to_handle: u64,
     len: usize,
     free: RangeAllocator<usize>,
     _backing: Box<dyn Send>,
@@ -56,6 +57,7 @@ struct Piece {
     device: u64,
     host: u64,
     in_parts: bool,
+    to_handle: u64,
     range: Range<usize>,
 }
 
@@ -66,6 +68,7 @@ impl Chunk {
             device: self.device,
             host: self.host,
             in_parts: self.in_parts,
+            to_handle: self.to_handle,
             range,
         })
     }
@@ -112,11 +115,16 @@ impl Pool {
     }
 }
 
+/// Gets a client that many bytes which its server has pinned, and the handle of the first. They stay until
+/// the client goes.
+pub type ShareChunk = Box<dyn Fn(usize) -> Result<(Mapped, u64)> + Send + Sync>;
+
 /// A runtime's pools. They live as long as any of its buffers.
 pub struct Pools {
     pub runtime: u64,
-    /// `None` on the CPU backend.
+    /// `None` on the CPU backend, and in a server's client.
     pub context: Option<Arc<Context>>,
+    pub share: Option<ShareChunk>,
     pub free_queue: FreeQueue,
     /// How long the GPU may take to get a new buffer ready.
     pub timeout: Duration,
@@ -131,12 +139,14 @@ impl Pools {
     pub fn new(
         runtime: u64,
         context: Option<Arc<Context>>,
+        share: Option<ShareChunk>,
         settings: &Settings,
         monitor: Arc<Notify>,
     ) -> Self {
         Self {
             runtime,
             context,
+            share,
             free_queue: FreeQueue::new(settings, monitor),
             timeout: settings.start_timeout,
             process: Process::current(),
@@ -149,10 +159,17 @@ impl Pools {
 
     /// The context, for something that only a GPU can do.
     pub fn gpu(&self, what: &str) -> Result<&Arc<Context>> {
+        self.refuse_clients(what)?;
         self.context.as_ref().ok_or_else(|| {
             let message = format!("the CPU backend has no {what}: use `Backend::Cuda`");
             Error::new(ErrorKind::Unsupported, message)
         })
+    }
+
+    /// Fails for something that only the GPU's own process can have.
+    pub fn refuse_clients(&self, what: &str) -> Result<()> {
+        let fix = "use mapped buffers, or keep the data in the program's weights, state or shards";
+        (self.share.as_ref()).map_or(Ok(()), |_| Err(Error::not_for_clients(what, fix)))
     }
 
     fn pool(&self, memory: Memory) -> &Mutex<Pool> {
@@ -181,6 +198,11 @@ impl Pools {
         largest: usize,
     ) -> Result<Allocation> {
         self.process.check()?;
+        match memory {
+            Memory::Mapped => {}
+            Memory::WriteCombined => self.refuse_clients("write-combined buffers")?,
+            Memory::Device => self.refuse_clients("device buffers")?,
+        }
         if let (Some(context), Memory::WriteCombined) = (&self.context, memory) {
             // A reset has unmapped the chunks of this kind.
             context.check()?;
@@ -191,6 +213,7 @@ impl Pools {
                 device: Span::NOWHERE,
                 host: Span::NOWHERE,
                 in_parts: false,
+                to_handle: 0,
                 range: 0..0,
             },
             _ => self.find(memory, bytes.next_multiple_of(GRANULE), largest)?,
@@ -202,6 +225,7 @@ impl Pools {
         };
         let span = Span {
             in_parts: piece.in_parts,
+            to_handle: piece.to_handle,
             ..Span::linear::<T>(self.runtime, location, piece.device + start, len)
         };
         let (pools, host) = (self.clone(), piece.host + start);
@@ -225,7 +249,10 @@ impl Pools {
     }
 
     fn find(&self, memory: Memory, bytes: usize, largest: usize) -> Result<Piece> {
-        let largest_fit = bytes.saturating_mul(OVERSIZE).max(CHUNK);
+        let largest_fit = match self.share {
+            Some(_) => largest,
+            None => bytes.saturating_mul(OVERSIZE).max(CHUNK),
+        };
         let cut = |largest| self.pool(memory).lock().cut(memory, bytes, largest);
         if let Some(piece) = cut(largest_fit) {
             return Ok(piece);
@@ -248,13 +275,18 @@ impl Pools {
         }
         let evicted = match crowded {
             false => Some(Vec::new()),
-            true if self.free_queue.defers => None,
+            true if self.free_queue.defers || self.share.is_some() => None,
             true => pool.evict(bytes),
         };
         let evicted = evicted.ok_or_else(|| pool.full(bytes))?;
         // A small pool is not spent on one chunk, which would serve only one kind of memory.
         let wanted = bytes.max(CHUNK.min(pool.limit / OVERSIZE / GRANULE * GRANULE));
-        let len = wanted.min(pool.limit - pool.reserved);
+        // A client can have few chunks, so each is a good part of the rest.
+        let share = self
+            .share
+            .as_ref()
+            .map_or(0, |_| pool.reserved / OVERSIZE / GRANULE * GRANULE);
+        let len = wanted.max(share).min(pool.limit - pool.reserved);
         pool.reserved += len;
         // The driver can be slow, and a buffer's drop needs this lock.
         drop(pool);
@@ -280,7 +312,13 @@ impl Pools {
                 Box::new(pages) as Box<dyn Send>,
             )
         };
+        let mut to_handle = 0;
         let (device, host, in_parts, backing) = match (&self.context, memory) {
+            (None, _) if let Some(share) = &self.share => {
+                let (pages, handle) = share(len)?;
+                to_handle = handle.wrapping_sub(pages.device());
+                mapped(pages)
+            }
             (None, _) => mapped(Mapped::emulated(len)?),
             (Some(context), Memory::Device) => {
                 let backing = OnDevice::new(context, len)?;
@@ -302,6 +340,7 @@ impl Pools {
             device,
             host,
             in_parts,
+            to_handle,
             len,
             free: RangeAllocator::new(0..len),
             _backing: backing,

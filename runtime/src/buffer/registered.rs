@@ -64,7 +64,7 @@ impl<T: Message, O: DerefMut<Target = [T]> + Send + 'static> RegisteredBuffer<O>
                     .map(Some)
                     .map_err(|error| not_pinned(error, bytes))
             }
-            _ => Ok(None),
+            _ => pools.refuse_clients("registered buffers").map(|()| None),
         };
         let registration = match registration {
             Ok(registration) => registration,

@@ -32,11 +32,12 @@ pub struct Span {
     pub(crate) writable: bool,
     /// The memory is pinned in parts, so the driver does not fill it.
     pub(crate) in_parts: bool,
+    /// In a server's client `base` is only the host's address. Adding this gives the handle that requests use.
+    pub(crate) to_handle: u64,
 }
 
 impl Span {
-    /// The address of an empty buffer: aligned and not null, as a slice's must be.
-    pub(crate) const NOWHERE: u64 = 256;
+    pub(crate) const NOWHERE: u64 = warpmail_device::wire::NOWHERE;
 
     /// A whole, writable, one-dimensional buffer.
     pub(crate) fn linear<T>(runtime: u64, location: Location, base: u64, len: usize) -> Self {
@@ -52,6 +53,7 @@ impl Span {
             height: 1,
             writable: true,
             in_parts: false,
+            to_handle: 0,
         }
     }
 
@@ -158,7 +160,7 @@ impl Span {
             false => (self.width * self.height, 1),
         };
         BufferArg {
-            address: self.base + self.offset(),
+            address: (self.base + self.offset()).wrapping_add(self.to_handle),
             width: width as u64,
             height: height as u64,
             pitch: (self.pitch * self.element) as u64,

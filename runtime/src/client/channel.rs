@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use warpmail_device::__private::BufferList;
 use warpmail_device::{Operation, Payload};
 
 use super::decode::{DecodeError, converting, handler_error};
@@ -29,6 +30,7 @@ pub struct Channel {
     pub operation: usize,
     pub name: &'static str,
     pub decode_error: DecodeError,
+    pub has_buffers: bool,
     /// How long after it is accepted a request is cancelled.
     pub lifetime: Option<Duration>,
     taken: Option<Arc<TakenLane>>,
@@ -70,6 +72,7 @@ impl Channel {
             operation,
             name,
             decode_error: handler_error::<O>,
+            has_buffers: O::Buffers::COUNT > 0,
             lifetime: None,
             taken: None,
         })

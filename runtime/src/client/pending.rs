@@ -14,7 +14,7 @@ use super::channel::Channel;
 use super::decode::{converting, invalid_output};
 use super::wait::Timeout;
 use crate::error::{Error, ErrorKind, Result};
-use crate::lane::{Arrival, Lane, RequestId, Retained};
+use crate::lane::{Arrival, End, Lane, RequestId, Retained};
 use crate::settings::{Backend, WaitPolicy};
 use crate::sync::{Ordering, fence, offer_core, stamp};
 
@@ -133,6 +133,12 @@ impl Pending {
                     ),
                 ));
             }
+            status::INVALID_BUFFER => {
+                return Some(Error::new(
+                    ErrorKind::InvalidBuffer,
+                    format!("the server found a buffer of `{name}` outside this client's memory"),
+                ));
+            }
             status::INVALID_STORED => Error::new(
                 ErrorKind::InvalidMessage,
                 format!("`{name}` failed because {InvalidMessage}"),
@@ -213,10 +219,16 @@ impl Pending {
             return Some(Err(Error::forked().ran(true)));
         }
         // The end is read first, since a reply can come just before it (E7).
-        let (lane, end) = (self.lane(channel), self.lane(channel).end());
+        let (lane, end) = (self.lane(channel), self.lane(channel).end_of(self.id));
         self.collect::<P>(channel, out).or_else(|| {
-            let error = channel.mailbox.end_error(end?, self.id);
-            lane.release(self.id, false);
+            // E17: buffers go back to their owner only when the old process cannot write them.
+            let end = end.filter(|end| *end != End::Dying || !channel.has_buffers)?;
+            let error =
+                (lane.loss_of(self.id)).unwrap_or_else(|| channel.mailbox.end_error(end, self.id));
+            match end {
+                End::Dying => lane.abandon(self.id, None),
+                _ => lane.release(self.id, false),
+            }
             Some(Err(error))
         })
     }
@@ -224,9 +236,10 @@ impl Pending {
     /// After an error, whether the device has certainly finished with the request's buffers.
     pub fn released(self, channel: &Channel) -> bool {
         let lane = self.lane(channel);
-        // A lane that has ended takes no request, so a reply in the slot is still there.
+        // A lane that has ended takes no request, so a reply in the slot is still there. While its
+        // server's process was dying, a request with buffers can have got its error only from a reply.
         !channel.mailbox.process.forked()
-            && (lane.end().is_none_or(|end| end.confirmed()) || lane.succeeded(self.id).is_some())
+            && (lane.end_of(self.id) != Some(End::Unconfirmed) || lane.succeeded(self.id).is_some())
     }
 
     /// The hot path: a short spin on the reply's head.

@@ -12,10 +12,16 @@ impl Channel {
     #[cold]
     fn refusal(&self, refusal: Refusal) -> Error {
         self.refuse(match refusal {
-            Refusal::Full => Error::new(
+            Refusal::Full if !self.mailbox.favourite(self.route).held() => Error::new(
                 ErrorKind::Full,
                 "every slot is in use: collect some replies, or raise `slots`",
             ),
+            Refusal::Full | Refusal::Held => self.mailbox.outage().unwrap_or_else(|| {
+                Error::new(
+                    ErrorKind::Full,
+                    "the server is failing over, and takes no request until it has: try again",
+                )
+            }),
             Refusal::Closed => self.mailbox.closed_error(),
             Refusal::AllTaken => self.all_taken(),
             Refusal::Forked => Error::forked(),
@@ -48,6 +54,7 @@ impl Channel {
         ) {
             Ok((lane, id)) => Ok(Some(self.accepted(Pending { lane, id }))),
             Err(Refusal::Full) => Ok(None),
+            Err(Refusal::Held) if self.mailbox.outage().is_none() => Ok(None),
             Err(refusal) => Err(self.refusal(refusal)),
         }
     }

@@ -13,16 +13,18 @@ use crate::sync::fence;
 pub enum End {
     /// The kernel has left, and started nothing from this request on.
     Left(u32),
-    /// The GPU faulted, which ends every kernel.
+    /// The GPU faulted, which ends every kernel, or the kernel's process is gone.
     Faulted,
     /// The kernel has not left in time, and may still be running a handler.
     Unconfirmed,
+    /// Only for a request: its server's process has been given up, and will soon be gone.
+    Dying,
 }
 
 impl End {
     /// Whether the device has certainly finished with every request's memory.
     pub fn confirmed(self) -> bool {
-        self != Self::Unconfirmed
+        !matches!(self, Self::Unconfirmed | Self::Dying)
     }
 
     /// Whether a request that has no reply may have started.
@@ -89,7 +91,7 @@ impl Lane {
         let word = match end {
             End::Left(cursor) => u64::from(cursor) << 2 | 1,
             End::Faulted => 2,
-            End::Unconfirmed => 3,
+            End::Unconfirmed | End::Dying => 3,
         };
         _ = self.end.compare_exchange(0, word, AcqRel, Acquire);
     }
@@ -113,7 +115,7 @@ impl Lane {
 
     /// Asks the device not to start the request, and its handler to give up.
     pub fn cancel(&self, id: RequestId) {
-        if self.head_arrived(id) {
+        if self.head_arrived(id) || self.is_lost(id) {
             return;
         }
         let page = self.page();

@@ -1,7 +1,7 @@
 //! Who may add requests to a lane.
 //!
 //! One thread at a time has the lane's *guard*, taken with one compare-exchange on the tail. The
-//! tail also holds the closed, the parked and the taken flags, so none can race with a request.
+//! tail also holds the closed, parked, taken and held flags, so none can race with a request.
 
 use std::time::Instant;
 
@@ -16,6 +16,8 @@ const CLOSED: u64 = 2;
 const PARKED: u64 = 4;
 /// A client has the lane to itself.
 const TAKEN: u64 = 8;
+/// A server is failing over, so callers wait as they would for a slot.
+const HELD: u64 = 16;
 
 /// The right to add requests to a lane. No user code may run while it is held.
 pub struct WriteGuard<'a> {
@@ -27,6 +29,11 @@ pub struct WriteGuard<'a> {
     pub(super) next: u64,
 }
 
+fn this_thread() -> u64 {
+    // SAFETY: it has no arguments, and cannot fail.
+    unsafe { libc::pthread_self() as u64 }
+}
+
 impl Lane {
     /// The sequence number of the next request.
     #[inline(always)]
@@ -36,7 +43,7 @@ impl Lane {
 
     /// The requests accepted so far.
     pub fn submitted(&self) -> u64 {
-        self.tail() - self.parts.first_seq
+        (self.tail() - self.parts.first_seq).saturating_sub(self.losses.skipped.load(Relaxed))
     }
 
     #[inline(always)]
@@ -59,16 +66,27 @@ impl Lane {
         })
     }
 
-    /// Waits for the guard, which is only ever held for a few writes. `None` if the lane is closed.
+    /// Waits for the guard, which is only ever held for a few writes. `None` if the lane is closed
+    /// or held.
     #[inline(always)]
     pub fn guard(&self) -> Option<WriteGuard<'_>> {
+        self.guard_unless(CLOSED | HELD)
+    }
+
+    /// The same for a thread that sends nothing.
+    pub fn guard_despite_hold(&self) -> Option<WriteGuard<'_>> {
         self.guard_unless(CLOSED)
+    }
+
+    /// The same even if the lane is closed.
+    pub fn guard_regardless(&self) -> WriteGuard<'_> {
+        self.guard_unless(0).expect("no flag refuses it")
     }
 
     /// The same for a client that shares the lanes, which gets `None` from a taken one too.
     #[inline(always)]
     pub fn shared_guard(&self) -> Option<WriteGuard<'_>> {
-        self.guard_unless(CLOSED | TAKEN)
+        self.guard_unless(CLOSED | TAKEN | HELD)
     }
 
     #[inline(always)]
@@ -76,7 +94,7 @@ impl Lane {
         let backoff = Backoff::new();
         loop {
             let tail = self.producer.tail.load(Relaxed);
-            if tail & flags != 0 {
+            if tail & flags != 0 && (tail & flags != HELD || !self.is_restoring()) {
                 return None;
             }
             if tail & BUSY == 0
@@ -99,7 +117,7 @@ impl Lane {
     #[inline(always)]
     pub fn guard_if_idle(&self) -> Option<WriteGuard<'_>> {
         self.idle_tail()
-            .filter(|tail| tail & (CLOSED | TAKEN) == 0)
+            .filter(|tail| tail & (CLOSED | TAKEN | HELD) == 0)
             .and_then(|tail| self.try_guard(tail))
     }
 
@@ -122,6 +140,41 @@ impl Lane {
 
     pub fn give_back(&self) {
         self.producer.tail.fetch_and(!TAKEN, AcqRel);
+    }
+
+    /// Refuses every later guard for now.
+    pub fn hold(&self) {
+        self.losses.admits_restorer.store(false, Relaxed);
+        self.producer.tail.fetch_or(HELD, AcqRel);
+    }
+
+    pub fn end_hold(&self) {
+        self.producer.tail.fetch_and(!HELD, AcqRel);
+    }
+
+    /// Makes the calling thread the one that restores the lane's state.
+    pub fn become_restorer(&self) {
+        self.losses.restorer.store(this_thread(), Relaxed);
+    }
+
+    pub fn forget_restorer(&self) {
+        self.losses.restorer.store(0, Relaxed);
+    }
+
+    /// Lets that thread send in spite of the hold, until the next one.
+    pub fn let_restorer_in(&self) {
+        self.losses.admits_restorer.store(true, Release);
+    }
+
+    #[cold]
+    pub fn is_restoring(&self) -> bool {
+        self.losses.restorer.load(Relaxed) == this_thread()
+            && self.losses.admits_restorer.load(Acquire)
+    }
+
+    /// Whether it is held against the calling thread.
+    pub fn held(&self) -> bool {
+        self.producer.tail.load(Acquire) & HELD != 0 && !self.is_restoring()
     }
 
     /// Refuses every later guard. One that is held still adds its requests.

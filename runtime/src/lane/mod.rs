@@ -12,6 +12,7 @@ mod cells;
 mod combined;
 mod control;
 mod copies;
+mod failover;
 mod guard;
 mod heads;
 mod kind;
@@ -20,6 +21,7 @@ mod models;
 mod owner;
 mod params;
 mod receive;
+mod relay;
 mod send;
 mod slot;
 mod switch;
@@ -35,6 +37,7 @@ pub use guard::WriteGuard;
 pub use kind::RequestKind;
 pub use params::ParamStore;
 pub use receive::Arrival;
+pub use relay::Relayed;
 pub use slot::{RequestId, Retained};
 use warpmail_device::wire::{ControlPage, Ring};
 
@@ -42,7 +45,7 @@ use crate::memory::CombinedStores;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicBool, AtomicU32, AtomicU64, Notify};
 
-const FLAG_BITS: u32 = 4;
+const FLAG_BITS: u32 = 5;
 
 /// What a lane is made from.
 pub struct LaneParts {
@@ -78,15 +81,30 @@ pub struct Lane {
     cancel_until: AtomicU64,
     /// The first request for the newest program.
     program_from: AtomicU64,
+    losses: Losses,
     pub refused: AtomicU64,
     pub timed_out: AtomicU64,
 }
 
 struct Producer {
-    /// The next sequence number, and four flags: see `guard`.
+    /// The next sequence number, and five flags: see `guard`.
     tail: AtomicU64,
     /// Belongs to whoever holds the [`WriteGuard`].
     writer: UnsafeCell<Writer>,
+}
+
+/// What the failovers of a server have left on its client's lane.
+#[derive(Default)]
+struct Losses {
+    /// The requests before this one went to a process that has been given up.
+    lost_before: AtomicU64,
+    /// Those before this one went to a process that is gone, and so writes nothing more.
+    gone_before: AtomicU64,
+    /// The sequence numbers that no request has had.
+    skipped: AtomicU64,
+    /// The thread that restores the lane's state or zero, and whether it may send while the lane is held.
+    restorer: AtomicU64,
+    admits_restorer: AtomicBool,
 }
 
 #[derive(Default)]
@@ -134,6 +152,7 @@ impl Lane {
             end: AtomicU64::new(0),
             cancel_until: AtomicU64::new(0),
             program_from: AtomicU64::new(first),
+            losses: Losses::default(),
             refused: AtomicU64::new(0),
             timed_out: AtomicU64::new(0),
             parts,

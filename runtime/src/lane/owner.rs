@@ -3,7 +3,7 @@
 use std::task::Waker;
 
 use super::slot::{Slot, SlotExtras, state};
-use super::{Lane, RequestId, Retained};
+use super::{End, Lane, RequestId, Retained};
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sync::contain;
 
@@ -30,7 +30,7 @@ impl Lane {
         )
     }
 
-    fn look_all(&self) -> impl Iterator<Item = (RequestId, u64)> {
+    pub(super) fn look_all(&self) -> impl Iterator<Item = (RequestId, u64)> {
         (0..self.slots.len()).map(|slot| self.look(slot))
     }
 
@@ -71,8 +71,8 @@ impl Lane {
     /// Frees an abandoned slot if its request is over, and tells whether this thread did.
     pub(super) fn reap(&self, id: RequestId, state: u64) -> bool {
         // The end is read first, since a reply can come just before it (E7).
-        let (end, succeeded) = (self.end(), self.succeeded(id));
-        if succeeded.is_none() && end.is_none() {
+        let (end, succeeded) = (self.end_of(id), self.succeeded(id));
+        if succeeded.is_none() && matches!(end, None | Some(End::Dying)) {
             return false;
         }
         let (slot, word) = (self.slot(id), |state| id.seq << state::BITS | state);
@@ -84,7 +84,7 @@ impl Lane {
             return false;
         }
         // If the kernel may still be running, the retained value stays until the lane is dropped.
-        let safe = succeeded.is_some() || end.is_some_and(super::End::confirmed);
+        let safe = succeeded.is_some() || end.is_some_and(End::confirmed);
         let retained = if state == state::RETAINING && safe {
             self.extras_of(id).retained.lock().take()
         } else {
@@ -161,7 +161,7 @@ impl Lane {
                 let bit = bits.trailing_zeros();
                 bits &= bits - 1;
                 let (id, state) = self.look(index * 64 + bit as usize);
-                if state != state::FREE && !self.head_arrived(id) && self.end().is_none() {
+                if state != state::FREE && !self.head_arrived(id) && self.end_of(id).is_none() {
                     self.expire(id, now);
                     left += 1;
                     continue;

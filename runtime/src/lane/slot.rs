@@ -2,6 +2,9 @@
 
 use std::task::Waker;
 
+use warpmail_device::wire::SEQ_MASK;
+
+use crate::error::Error;
 use crate::sync::Ordering::{Relaxed, Release};
 use crate::sync::{AtomicU32, AtomicU64, Mutex};
 
@@ -13,6 +16,13 @@ pub type Retained = Box<dyn Send>;
 pub struct RequestId {
     pub(super) slot: u32,
     pub(super) seq: u64,
+}
+
+impl RequestId {
+    /// Its number as the device counts.
+    pub fn on_device(self) -> u32 {
+        self.seq as u32 & SEQ_MASK
+    }
 }
 
 /// The low bits of a slot's state. The rest is the sequence number of its latest request.
@@ -45,6 +55,8 @@ pub(super) struct Slot {
 pub(super) struct SlotExtras {
     pub waker: Mutex<Option<Waker>>,
     pub retained: Mutex<Option<Retained>>,
+    /// Why its request was given up, if it was.
+    pub loss: Mutex<Option<Error>>,
 }
 
 impl Slot {

@@ -84,8 +84,11 @@ impl Launcher {
 
     /// Does what is due, and returns how long to sleep.
     fn step(&mut self) -> Result<Option<Duration>> {
-        let parked = self.parking.update(&self.mailbox);
+        let parked =
+            !self.mailbox.idle_lanes().contains(&false) && self.parking.update(&self.mailbox);
         let [by_crate, by_user] = self.mailbox.launcher.pauses.look(parked);
+        // After that look, since a client's memory goes as soon as a pause is granted.
+        self.leaving.idle = self.mailbox.idle_lanes();
         let (resting, now) = (by_crate || by_user || parked, Instant::now());
         if !resting && !self.aside.is_due(now) && self.hold_sms() {
             self.leaving.stay();

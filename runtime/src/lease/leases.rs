@@ -12,7 +12,7 @@ use warpmail_device::wire::{Launch, Order};
 
 use super::leaving::Leaving;
 use super::pace::{Pace, backoff};
-use crate::backend::{Code, Engine};
+use crate::backend::{Code, Engine, scouts_among};
 use crate::driver::LongCall;
 use crate::error::Result;
 use crate::lane::Lane;
@@ -43,6 +43,8 @@ struct LaneLeases {
     due: Option<u32>,
     /// A lease has reached it since it was last asked to leave.
     reached: bool,
+    /// It needs no lease, while the others do.
+    idle: bool,
 }
 
 /// What [`Leases::tend`] has found.
@@ -62,6 +64,7 @@ impl Leases {
             program: 0,
             due: None,
             reached: false,
+            idle: false,
         };
         Self {
             engine,
@@ -82,7 +85,7 @@ impl Leases {
 
     /// Whether every lane has had a lease since the runtime last left the GPU.
     pub fn have_arrived(&self) -> bool {
-        self.lanes.iter().all(|lane| lane.reached)
+        self.lanes.iter().all(|lane| lane.reached || lane.idle)
     }
 
     /// Gives the lanes their orders, and launches what is due.
@@ -177,6 +180,7 @@ impl Leases {
             let wanted = !status.resident || paced || program != state.program;
             let stays = !leaving.includes(index);
             state.due = (stays && seen && wanted && !status.assembling).then_some(program);
+            state.idle = leaving.stays_without(index);
             state.reached = stays && (state.reached || status.resident);
         }
     }
@@ -196,8 +200,13 @@ impl Leases {
                 lane.order(order, lease);
             }
         }
+        let scouts = match code.launch.remote_lanes {
+            0 => code.launch.scouts,
+            _ => scouts_among(self.lanes.iter().filter(|lane| !lane.idle).count()),
+        };
         let launch = Launch {
             lease,
+            scouts,
             first_block: first as u32,
             patience_ns: self.pace.patience().as_nanos() as u64,
             ..code.launch
@@ -220,7 +229,8 @@ impl Leases {
 
     fn nap(&mut self, now: Instant, switching: bool) -> Duration {
         // Where successors give up soon, a lane can be left with none.
-        let mut lanes = self.mailbox.lanes.iter().zip(&self.lanes);
+        let mut lanes =
+            (self.mailbox.lanes.iter().zip(&self.lanes)).filter(|(_, state)| !state.idle);
         let may_be_left = |(lane, state): (&Lane, &LaneLeases)| {
             let status = lane.lease_status();
             !status.resident && status.lease == state.newest

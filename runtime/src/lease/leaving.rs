@@ -21,6 +21,8 @@ enum Stage {
 
 pub struct Leaving {
     lanes: Vec<Stage>,
+    /// The remote lanes that have no client, or one that has parked.
+    pub idle: Vec<bool>,
     /// Zero while the runtime is to stay.
     round: u32,
     changed_at: Instant,
@@ -30,6 +32,7 @@ impl Leaving {
     pub fn new(lanes: usize) -> Self {
         Self {
             lanes: vec![Stage::Serving; lanes],
+            idle: Vec::new(),
             round: 0,
             changed_at: Instant::now(),
         }
@@ -37,7 +40,12 @@ impl Leaving {
 
     /// Whether `lane` is to be off the GPU.
     pub fn includes(&self, lane: usize) -> bool {
-        self.lanes[lane] != Stage::Serving
+        self.lanes[lane] != Stage::Serving || self.idle.get(lane) == Some(&true)
+    }
+
+    /// Whether the runtime stays on the GPU, and does so without `lane`.
+    pub fn stays_without(&self, lane: usize) -> bool {
+        self.round == 0 && self.includes(lane)
     }
 
     pub fn stay(&mut self) {

@@ -9,4 +9,5 @@ mod parking;
 mod pause;
 
 pub use launcher::Launcher;
+pub use parking::Parking;
 pub use pause::Pause;

@@ -1,5 +1,6 @@
 //! Takes handlers' events and log lines off the lanes.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crossbeam::channel::{Receiver, Sender, bounded};
@@ -8,6 +9,7 @@ use warpmail_device::Level;
 use warpmail_device::abi::{EVENT_BYTES, EVENT_KIND};
 use warpmail_device::wire::{ControlPage, EVENT_CELLS, RecordHead, release};
 
+use super::callers::RemoteCallers;
 use crate::lane::Lane;
 use crate::sync::Mutex;
 
@@ -54,15 +56,28 @@ impl EventQueue {
         self.senders.lock()[program as usize % 2] = None;
     }
 
-    /// Queues the events that have come, and sends the log lines to `tracing`.
-    pub(super) fn collect(&self, lanes: &[Lane]) {
+    /// Runs `change`, which gives `lanes` new rings of events, while nobody collects.
+    pub fn renew<T>(&self, lanes: &[Lane], change: impl FnOnce() -> T) -> T {
+        let _collecting = self.collecting.lock();
+        let dropped = lanes
+            .iter()
+            .map(|lane| lane.page().events_dropped.load(Relaxed));
+        self.dropped.fetch_add(dropped.sum(), Relaxed);
+        change()
+    }
+
+    /// Queues the events that have come, or passes them to `remote` callers, and sends the log lines to
+    /// `tracing`.
+    pub(super) fn collect(&self, lanes: &[Lane], remote: Option<&Arc<dyn RemoteCallers>>) {
         let _collecting = self.collecting.lock();
         let ended = lanes.iter().all(|lane| lane.end().is_some());
         for (index, page) in lanes.iter().map(Lane::page).enumerate() {
             take_records(page, |head, data| {
+                let bytes = &bytemuck::bytes_of(&data)[..head.bytes()];
                 if head.kind() != EVENT_KIND {
-                    let bytes = &bytemuck::bytes_of(&data)[..head.bytes()];
                     crate::sync::contain(|| log(index, LogLine::new(head.kind(), bytes)));
+                } else if let Some(callers) = remote {
+                    callers.pass_event(index, bytes);
                 } else if let Some(sender) = &self.senders.lock()[head.program() as usize % 2]
                     && sender.try_send(data).is_err()
                 {

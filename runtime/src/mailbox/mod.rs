@@ -1,9 +1,11 @@
 //! All the lanes of a runtime, as its clients and its threads share them.
 
+mod callers;
 mod events;
 mod monitor;
 mod programs;
 mod queue;
+mod remote;
 mod route;
 mod stats;
 mod switch;
@@ -15,6 +17,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+pub use callers::RemoteCallers;
 use crossbeam::utils::CachePadded;
 pub use events::EventBytes;
 use events::EventQueue;
@@ -55,6 +58,7 @@ pub struct Mailbox {
     queues: Box<[WaitQueue]>,
     pub launcher: CachePadded<LauncherState>,
     pub monitor: MonitorState,
+    pub remote: Remote,
     ending: Ending,
 }
 
@@ -74,6 +78,16 @@ pub struct MonitorState {
     pub wake: Arc<Notify>,
     /// What it has found wrong.
     trouble: Mutex<Option<Health>>,
+}
+
+/// What it has if one end of its lanes is in another process.
+#[derive(Default)]
+pub struct Remote {
+    /// In a server, once it is ready for them.
+    pub callers: OnceLock<Arc<dyn RemoteCallers>>,
+    /// In a client: what its server is doing instead of serving.
+    pub recovery: Mutex<Option<Health>>,
+    pub failovers: AtomicU64,
 }
 
 /// Set once, by whoever ends the runtime.
@@ -99,28 +113,37 @@ impl Mailbox {
     pub fn new(settings: Settings, loaded: Loaded, code: Code) -> Self {
         let (regions, launch, (events, receiver)) =
             (&loaded.regions, code.launch, EventQueue::new());
-        let programs = Programs::new(code, receiver);
-        let kinds = programs.catalogue().kinds();
-        let (launcher, params) = (Arc::<Notify>::default(), Arc::<ParamStore>::default());
+        let (kinds, programs) = (code.kinds.clone(), Programs::new(code, receiver));
+        let (monitored, params) = (MonitorState::default(), Arc::<ParamStore>::default());
+        // A client has no launcher, so its monitor wakes the server.
+        let launcher = match settings.is_client() {
+            true => monitored.wake.clone(),
+            false => Arc::default(),
+        };
         params.reset(launch.sizes.params as usize, launch.program);
-        // SAFETY: the regions are new, have that many lanes, and are freed after the last use.
+        // SAFETY: the regions are new, have that many lanes, and are freed after the last use. A remote
+        // lane has no rings here, and gets no request that would touch them.
         let lane = |index: usize| unsafe {
+            let ring = index.saturating_sub(settings.remote_lanes());
+            let is_relayed = settings.is_client() && index == settings.lanes;
             let lane = Lane::new(LaneParts {
                 requests: Ring::new(
                     regions.requests.host().cast(),
-                    index,
+                    ring,
                     launch.request_geometry,
                 ),
-                replies: Ring::new(regions.replies.host().cast(), index, launch.reply_geometry),
+                replies: Ring::new(regions.replies.host().cast(), ring, launch.reply_geometry),
                 page: regions.pages.host().cast::<ControlPage>().add(index),
-                copies: launch.copies as usize,
+                copies: usize::from(!is_relayed) * launch.copies as usize,
                 combined: combined_stores(&settings),
                 first_seq: settings.first_seq,
                 launcher: launcher.clone(),
                 params: params.clone(),
                 kinds: kinds.clone(),
             });
-            lane.begin_after(launch.lease.wrapping_sub(1), launch.first_seq);
+            if !settings.is_client() {
+                lane.begin_after(launch.lease.wrapping_sub(1), launch.first_seq);
+            }
             lane
         };
         let lanes: Box<[Lane]> = (0..launch.lanes as usize).map(lane).collect();
@@ -140,7 +163,8 @@ impl Mailbox {
                 activity: Mutex::new(Health::Serving),
                 leases: AtomicU64::new(0),
             }),
-            monitor: MonitorState::default(),
+            monitor: monitored,
+            remote: Remote::default(),
             ending: Ending::default(),
         }
     }
@@ -171,10 +195,11 @@ impl Mailbox {
             && *self.launcher.activity.lock() == Health::Parked
     }
 
-    /// Whether the first lease has reached every lane.
+    /// Whether the first lease has reached every lane that is not remote.
     pub fn started(&self) -> bool {
         let before = self.settings.first_lease.wrapping_sub(1);
-        (self.lanes.iter()).all(|lane| lane.lease_status().lease != before)
+        let own = &self.lanes[self.settings.remote_lanes()..];
+        own.iter().all(|lane| lane.lease_status().lease != before)
     }
 
     /// Whether every accepted request has its reply.
@@ -199,6 +224,14 @@ impl Mailbox {
         tracing::error!(%error, "the runtime has failed");
         _ = self.ending.failure.set(error);
         self.stop();
+    }
+
+    /// The same where the lanes' pages can no longer say how far the kernel got.
+    pub fn fail_with(&self, error: Error, end: End) {
+        _ = self.ending.failure.set(error.clone());
+        self.close();
+        self.end_with(end);
+        self.fail(error);
     }
 
     pub fn failure(&self) -> Option<&Error> {
@@ -231,7 +264,7 @@ impl Mailbox {
 
     pub fn collect_events(&self) {
         if !self.process.forked() {
-            self.events.collect(&self.lanes);
+            self.events.collect(&self.lanes, self.remote.callers.get());
         }
     }
 
@@ -241,7 +274,13 @@ impl Mailbox {
             self.lanes.iter().for_each(Lane::sweep);
         }
         let leases = self.launcher.leases.load(Relaxed);
-        Stats::of(&self.lanes, leases, self.events.dropped.load(Relaxed))
+        let (dropped, failovers) = (&self.events.dropped, &self.remote.failovers);
+        Stats::of(
+            &self.lanes,
+            leases,
+            dropped.load(Relaxed),
+            failovers.load(Acquire),
+        )
     }
 
     pub fn health(&self) -> Health {
@@ -251,6 +290,15 @@ impl Mailbox {
         }
         if self.failure().is_some() {
             return Health::Failed;
+        }
+        if let Some(recovery) = self
+            .remote
+            .recovery
+            .lock()
+            .clone()
+            .filter(|_| !self.lanes[0].closed())
+        {
+            return recovery;
         }
         let trouble = self.monitor.trouble.lock().clone();
         match trouble {
@@ -276,10 +324,8 @@ impl Mailbox {
 
     /// The name of the operation that `id` on `lane` asks for.
     pub fn operation(&self, lane: &Lane, id: RequestId) -> String {
-        let manifest = self.program_of(lane, id).manifest;
-        let operation = manifest.operations.get(lane.sent(id).1);
-        operation
-            .map_or("?", |operation| &operation.name)
+        self.program_of(lane, id)
+            .name_of(lane.sent(id).1)
             .to_owned()
     }
 }

@@ -20,6 +20,8 @@ pub enum Refusal {
     Full,
     Closed,
     AllTaken,
+    /// The lanes wait for the next process of their server.
+    Held,
     Forked,
 }
 
@@ -100,17 +102,16 @@ impl Mailbox {
             Route::Only(_) => self.lanes[index].guard(),
             Route::Shared => self.lanes[index].shared_guard(),
         };
-        let pushed = push(
-            &mut guard
-                .ok_or_else(|| self.lanes[index].closed())
-                .map_err(no_guard)?,
-        );
+        let pushed = push(&mut guard.ok_or_else(|| no_guard(&self.lanes[index], route))?);
         pushed.map(|pushed| (index, pushed)).ok_or(Refusal::Full)
     }
 
     #[cold]
     fn no_lane(&self) -> Refusal {
-        no_guard(self.lanes[0].closed())
+        match self.lanes[0].closed() {
+            true => Refusal::Closed,
+            false => Refusal::AllTaken,
+        }
     }
 
     /// Tries the idle lanes, and then the others from the one whose oldest request is newest, so
@@ -144,12 +145,14 @@ impl Mailbox {
     }
 }
 
-/// Why a lane gave no guard.
+/// Why `lane` gave no guard. If that has passed, the caller tries again as after a hold.
 #[cold]
-fn no_guard(closed: bool) -> Refusal {
-    if closed {
+fn no_guard(lane: &Lane, route: Route) -> Refusal {
+    if lane.closed() {
         Refusal::Closed
-    } else {
+    } else if route == Route::Shared && lane.taken() {
         Refusal::AllTaken
+    } else {
+        Refusal::Held
     }
 }

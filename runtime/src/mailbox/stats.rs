@@ -7,6 +7,7 @@ use crate::lane::Lane;
 
 /// The state of a runtime.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "server", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum Health {
     /// Leases are on the GPU.
@@ -29,6 +30,14 @@ pub enum Health {
     Stopped,
     /// The GPU faulted or the driver failed. Every call returns the cause.
     Failed,
+    /// A server's GPU process has ended, and requests wait for the next one.
+    FailingOver,
+    /// A server's GPU processes keep failing, so it waits before it starts the next. Requests are refused.
+    #[non_exhaustive]
+    BackingOff {
+        /// How the last one failed.
+        cause: String,
+    },
 }
 
 /// The counters of one lane, or their sums.
@@ -94,17 +103,19 @@ pub struct Stats {
     late_leases: u64,
     stalled: Duration,
     events_dropped: u64,
+    failovers: u64,
 }
 
 impl Stats {
     /// `dropped` counts the events that the host had no room for.
-    pub(super) fn of(lanes: &[Lane], leases: u64, dropped: u64) -> Self {
+    pub(super) fn of(lanes: &[Lane], leases: u64, dropped: u64, failovers: u64) -> Self {
         let lateness = lanes.iter().map(Lane::lateness);
         let (late_leases, nanos) = lateness.fold((0, 0), |(a, b), (c, d)| (c.max(a), d.max(b)));
         let dropped_on = |lane: &Lane| lane.page().events_dropped.load(Relaxed);
         Self {
             lanes: lanes.iter().map(LaneStats::of).collect(),
             leases,
+            failovers,
             late_leases,
             stalled: Duration::from_nanos(nanos),
             events_dropped: dropped + lanes.iter().map(dropped_on).sum::<u64>(),
@@ -129,7 +140,7 @@ impl Stats {
             })
     }
 
-    /// The leases launched.
+    /// The leases launched. A server's client launches none.
     pub fn leases(&self) -> u64 {
         self.leases
     }
@@ -147,5 +158,11 @@ impl Stats {
     /// Events and log lines that were dropped because the host was behind.
     pub fn events_dropped(&self) -> u64 {
         self.events_dropped
+    }
+
+    /// How often a server's GPU process has ended since this client connected. Each time, all states,
+    /// shards and streams were lost. It has risen before any caller gets the error that says so.
+    pub fn failovers(&self) -> u64 {
+        self.failovers
     }
 }

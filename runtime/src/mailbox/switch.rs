@@ -21,16 +21,16 @@ impl Mailbox {
                 .agrees_on("event", &catalogue.current.manifest);
             let events = self.events.prepare(code.launch.program, same_events);
             // All at once, since the lanes share the parameters.
-            let guards = self.lanes.iter().map(|lane| lane.guard());
+            let guards = self.lanes.iter().map(|lane| lane.guard_despite_hold());
             let mut guards = guards.collect::<Option<Vec<_>>>()?;
             catalogue.add(&code);
-            if reset {
+            // A server's parameters are its clients'.
+            if reset && code.launch.remote_lanes == 0 {
                 let len = code.launch.sizes.params as usize;
                 self.params.reset(len, catalogue.params_since);
             }
-            let kinds = catalogue.kinds();
             (guards.iter_mut())
-                .for_each(|guard| guard.switch_to(code.launch.program, kinds.clone()));
+                .for_each(|guard| guard.switch_to(code.launch.program, code.kinds.clone()));
             catalogue.events = events.unwrap_or_else(|| catalogue.events.clone());
             Some(())
         });

@@ -28,12 +28,15 @@ impl Mailbox {
     }
 
     fn free_slots(&self, route: Route) -> usize {
-        (self.lanes_of(route).map(|(_, lane)| lane.free_slots())).sum()
+        let open = self.lanes_of(route).filter(|(_, lane)| !lane.held());
+        open.map(|(_, lane)| lane.free_slots()).sum()
     }
 
     /// Whether the route will refuse every request, so that waiting is useless.
     fn refuses(&self, route: Route) -> bool {
-        self.process.forked() || self.lanes_of(route).all(|(_, lane)| lane.closed())
+        self.process.forked()
+            || self.lanes_of(route).all(|(_, lane)| lane.closed())
+            || self.lanes[0].held() && self.outage().is_some()
     }
 
     /// The free slots that are not set aside for those before `waiter`. A route that refuses every
@@ -44,6 +47,8 @@ impl Mailbox {
         }
         match self.free_slots(route) {
             0 => 0,
+            // Those who wait cannot send until this thread has finished.
+            free if self.lanes[0].is_restoring() => free,
             free => free - (self.queue(route)).front(waiter.0.unwrap_or(u64::MAX), free, |_| ()),
         }
     }

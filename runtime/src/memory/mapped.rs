@@ -1,6 +1,7 @@
 //! Memory that both sides address.
 
 use std::any::Any;
+use std::os::fd::OwnedFd;
 use std::ptr;
 use std::sync::Arc;
 
@@ -56,6 +57,29 @@ impl Mapped {
             }
         }
         pages.touch();
+        Self::registered(context, pages, len)
+    }
+
+    /// The first `len` bytes of `file`, which cannot shrink and which another process may be using. They
+    /// are pinned if there is a `context`. Otherwise their device address is the host's.
+    pub fn shared(context: Option<&Arc<Context>>, file: &OwnedFd, len: usize) -> Result<Self> {
+        let pages = Pages::of_file(file, len)?;
+        pages.touch_in_use();
+        match context {
+            Some(context) => Self::registered(context, pages, len),
+            None => {
+                let host = pages.start();
+                Ok(Self::owned_by(pages, host, host.expose_provenance() as u64))
+            }
+        }
+    }
+
+    /// The mapping of [shared](Self::shared) memory that is not pinned.
+    pub fn pages(&self) -> Option<&Pages> {
+        self.owner.downcast_ref()
+    }
+
+    fn registered(context: &Arc<Context>, pages: Pages, len: usize) -> Result<Self> {
         // SAFETY: the pages are writable, and are dropped after the registration, here as below.
         let registration = unsafe { Registration::new(context, pages.start().cast(), len) }?;
         Ok(Self {

@@ -1,6 +1,7 @@
 //! Mappings straight from the operating system.
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::{io, ptr};
 
 use crate::error::{Error, Result};
@@ -59,6 +60,28 @@ impl Pages {
         }
     }
 
+    /// Makes the mapping one of `file`, or of zeros, in one step: other threads may be using it.
+    pub fn replace(&self, file: Option<&OwnedFd>) -> Result<()> {
+        let (flags, file) = file.map_or((libc::MAP_ANONYMOUS, -1), |file| (0, file.as_raw_fd()));
+        let (access, flags) = (
+            libc::PROT_READ | libc::PROT_WRITE,
+            libc::MAP_SHARED | libc::MAP_FIXED | flags,
+        );
+        // SAFETY: the range is this mapping, whose contents another process could change just as well.
+        match unsafe { libc::mmap(self.start.cast(), self.len, access, flags, file, 0) } {
+            libc::MAP_FAILED => Err(failed(self.len)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Like [`Pages::touch`], for pages that may be in use.
+    pub fn touch_in_use(&self) {
+        for offset in (0..self.len).step_by(PAGE_BYTES) {
+            // SAFETY: the byte is in the mapping, and its value is not used.
+            unsafe { AtomicU8::from_ptr(self.start.add(offset)) }.load(Relaxed);
+        }
+    }
+
     /// Puts memory behind every page, which the driver would otherwise do under its lock. The pages
     /// are not yet in use.
     pub fn touch(&mut self) {
@@ -69,6 +92,10 @@ impl Pages {
             // SAFETY: the byte is in the mapping, and is zero already.
             unsafe { self.start.add(offset).write_volatile(0) };
         }
+    }
+
+    pub fn all(&self) -> *mut [u8] {
+        ptr::slice_from_raw_parts_mut(self.start, self.len)
     }
 
     pub fn start(&self) -> *mut u8 {

@@ -144,6 +144,14 @@ impl Layout {
         }
     }
 
+    /// The size of a buffer's elements, and whether it has two dimensions.
+    pub fn elements(&self) -> Option<(usize, bool)> {
+        match self {
+            Self::Buffer(kind, element) => Some((element.size()?, kind.ends_with("2d"))),
+            _ => None,
+        }
+    }
+
     /// Whether it is a buffer that a handler may write.
     pub fn is_written(&self) -> bool {
         matches!(self, Self::Buffer(kind, _) if kind.starts_with("out"))

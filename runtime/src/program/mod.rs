@@ -4,6 +4,7 @@ mod invalid;
 mod layout;
 mod manifest;
 mod model;
+mod operations;
 mod packing;
 mod ptx;
 #[cfg(feature = "safetensors")]
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 pub use invalid::invalid_value;
 pub use manifest::{Manifest, Signature, Width};
+pub use operations::Operations;
 pub use packing::WeightSource;
 pub use ptx::{Joined, LIMITS, Stack, Target, frames};
 use warpmail_device::__private::{BUILTIN_PTX, Native, Text};
@@ -46,6 +48,8 @@ pub struct Program {
     /// The manifest of the host's declaration. A program that is only PTX gets the device's as it loads.
     pub(crate) declared: Option<Arc<str>>,
     pub(crate) weights: Option<WeightSource>,
+    /// What clients know from the programs that earlier processes of its server had.
+    pub(crate) earlier: Operations,
 }
 
 impl Program {
@@ -78,6 +82,7 @@ impl Program {
             native: None,
             declared: None,
             weights: None,
+            earlier: Operations::default(),
         }
     }
 
@@ -96,6 +101,7 @@ impl Program {
             native: Some(native),
             declared: Some(Text::collect(P::describe).into()),
             weights: None,
+            earlier: Operations::default(),
         }
     }
 

@@ -8,12 +8,16 @@ use super::layout::Layout;
 use super::model::Model;
 use crate::error::{Error, ErrorKind, Result};
 
+type PackFile = fn(&[u8], &Model) -> Result<Arc<[u128]>>;
+
 /// The weights that a program brings.
 #[derive(Clone)]
 pub enum WeightSource {
     Tensors(Arc<Tensors>),
+    /// For this program's model, by another process.
+    Packed(Arc<[u128]>),
     /// The bytes of a file, and what packs those for a model.
-    File(Arc<[u8]>, fn(&[u8], &Model) -> Result<Arc<[u128]>>),
+    File(Arc<[u8]>, PackFile),
 }
 
 fn another_model() -> Error {
@@ -26,6 +30,7 @@ impl WeightSource {
     pub fn check(&self, model: &Model) -> Result<()> {
         let suits = match self {
             Self::Tensors(tensors) => model.has_layers(tensors.layers),
+            Self::Packed(units) => size_of_val(&**units) == model.weights_bytes(),
             Self::File(..) => model.has_weights(),
         };
         suits.then_some(()).ok_or_else(another_model)
@@ -35,6 +40,7 @@ impl WeightSource {
         self.check(model)?;
         match self {
             Self::Tensors(tensors) => model.pack(tensors).map(Arc::from),
+            Self::Packed(units) => Ok(units.clone()),
             Self::File(bytes, pack) => pack(bytes, model),
         }
     }

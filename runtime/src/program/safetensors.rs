@@ -191,8 +191,14 @@ impl Program {
     /// named like the model's fields, since GPU code does not keep a `= "name"`.
     #[must_use]
     pub fn with_safetensors(self, bytes: impl Into<Arc<[u8]>>) -> Self {
-        let weights = Some(WeightSource::File(bytes.into(), pack_file));
+        let weights = Some(WeightSource::safetensors(bytes.into()));
         Self { weights, ..self }
+    }
+}
+
+impl WeightSource {
+    pub fn safetensors(bytes: Arc<[u8]>) -> Self {
+        Self::File(bytes, pack_file)
     }
 }
 

@@ -24,11 +24,22 @@ use crate::settings::{Backend, RequestMemory, Residency, Settings, WaitPolicy, W
 /// ```
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until `start`"]
-pub struct Builder(Settings);
+pub struct Builder {
+    pub(crate) settings: Settings,
+    #[cfg(feature = "server")]
+    pub(crate) server: crate::settings::ServerSettings,
+    /// What starts the runtime.
+    pub(crate) start: fn(Self, Program) -> Result<Runtime>,
+}
 
 impl Default for Builder {
     fn default() -> Self {
-        Self(Settings::defaults())
+        Self {
+            settings: Settings::defaults(),
+            #[cfg(feature = "server")]
+            server: crate::settings::ServerSettings::default(),
+            start: |builder, program| Runtime::start(builder.settings.validated()?, program),
+        }
     }
 }
 
@@ -43,7 +54,7 @@ macro_rules! setters {
     ($($(#[$doc:meta])* $name:ident: $ty:ty,)*) => {$(
         $(#[$doc])*
         pub fn $name(mut self, $name: $ty) -> Self {
-            self.0.$name = $name;
+            self.settings.$name = $name;
             self
         }
     )*};
@@ -116,21 +127,21 @@ impl Builder {
     /// The blocks that run each `grid` request, one to an SM, beside the lanes. The default is the
     /// `grid_blocks` that the program declares, or else 0, for no grid.
     pub fn grid_blocks(mut self, grid_blocks: usize) -> Self {
-        (self.0.grid_blocks, self.0.grid_chosen) = (grid_blocks, true);
+        (self.settings.grid_blocks, self.settings.grid_chosen) = (grid_blocks, true);
         self
     }
 
     /// Starts the counters at other values, so that tests can cross their wrap points.
     #[doc(hidden)]
     pub fn __count_from(mut self, sequence: u64, lease: u32) -> Self {
-        (self.0.first_seq, self.0.first_lease) = (sequence, lease);
+        (self.settings.first_seq, self.settings.first_lease) = (sequence, lease);
         self
     }
 
     /// Gives each block of a grid a thread on the CPU backend, so that tests run the GPU's protocol.
     #[doc(hidden)]
     pub fn __thread_per_block(mut self) -> Self {
-        self.0.thread_per_block = true;
+        self.settings.thread_per_block = true;
         self
     }
 
@@ -140,6 +151,6 @@ impl Builder {
     /// If a setting is out of range, the driver or the GPU is missing or too old, the program is
     /// faulty or does not fit, or `start_timeout` passes. A failed start leaves nothing behind.
     pub fn start(self, program: Program) -> Result<Runtime> {
-        Runtime::start(self.0.validated()?, program)
+        (self.start)(self, program)
     }
 }

@@ -3,6 +3,7 @@
 mod buffers;
 mod builder;
 mod replace;
+mod server_link;
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 pub use builder::Builder;
 use crossbeam::channel::{RecvTimeoutError, bounded};
+pub use server_link::ServerLink;
 use warpmail_device::{Handlers, Operation};
 
 use crate::backend;
@@ -54,7 +56,10 @@ pub struct Runtime {
     pub(crate) transfers: Arc<Transfers>,
     /// A thread is replacing the program.
     replacing: AtomicBool,
-    threads: Mutex<Vec<JoinHandle<()>>>,
+    pub(crate) threads: Mutex<Vec<JoinHandle<()>>>,
+    pub(crate) server: Option<Arc<dyn ServerLink>>,
+    /// Another value stands for the same runtime, and stops it when it is dropped.
+    pub(crate) is_lent: bool,
 }
 
 fn start_timed_out(settings: &Settings) -> Error {
@@ -70,6 +75,18 @@ fn start_timed_out(settings: &Settings) -> Error {
 }
 
 impl Runtime {
+    /// One with no threads yet.
+    pub(crate) fn over(transfers: Arc<Transfers>, server: Option<Arc<dyn ServerLink>>) -> Self {
+        Self {
+            mailbox: transfers.mailbox.clone(),
+            transfers,
+            replacing: AtomicBool::new(false),
+            threads: Mutex::default(),
+            server,
+            is_lent: false,
+        }
+    }
+
     pub(crate) fn start(settings: Settings, program: Program) -> Result<Self> {
         let (limit, weights) = (deadline(settings.start_timeout), program.weights.clone());
         // The launcher loads the program, so that a driver call that never returns cannot hold the
@@ -103,14 +120,10 @@ impl Runtime {
                 ));
             }
         };
-        let runtime = Self {
-            transfers: Transfers::new(&mailbox),
-            mailbox,
-            replacing: AtomicBool::new(false),
-            threads: Mutex::new(vec![launcher]),
-        };
+        let runtime = Self::over(Transfers::new(&mailbox, None), None);
+        runtime.threads.lock().push(launcher);
         let transfers = runtime.transfers.clone();
-        let monitor = spawn("monitor", move || transfers.monitor())?;
+        let monitor = spawn("monitor", move || transfers.monitor(|| false))?;
         runtime.threads.lock().push(monitor);
         runtime.await_first_lease(limit)?;
         if let Some(weights) = weights {
@@ -177,7 +190,7 @@ impl Runtime {
         self.mailbox.loaded.regions.push_route.clone()
     }
 
-    /// The GPU, or `None` on the CPU backend.
+    /// The GPU, or `None` on the CPU backend and in a server's client.
     pub fn device(&self) -> Option<&DeviceInfo> {
         Some(&self.mailbox.loaded.device.gpu()?.context.info)
     }
@@ -202,8 +215,12 @@ impl Runtime {
     /// Meanwhile requests queue, and other CUDA code has nothing of this runtime's to wait for.
     ///
     /// # Errors
-    /// If the kernel has not left within `timeout`, or the runtime has stopped.
+    /// If the kernel has not left within `timeout`, the runtime has stopped, or it is a server's client.
     pub fn pause(&self, timeout: Duration) -> Result<Pause> {
+        if self.server.is_some() {
+            let fix = "its own CUDA calls wait for no kernel of the server's";
+            return Err(Error::not_for_clients("`pause`", fix));
+        }
         Pause::begin(&self.mailbox, timeout)
     }
 
@@ -291,6 +308,7 @@ impl Drop for Runtime {
         if self.mailbox.process.forked() {
             // The threads are the parent's, and their handles mean nothing here.
             std::mem::forget(std::mem::take(self.threads.get_mut()));
+        } else if self.is_lent {
         } else if self.mailbox.stopping() && self.mailbox.ended() {
             self.join_threads();
         } else if let Err(error) = self.shutdown(DROP_TIMEOUT) {

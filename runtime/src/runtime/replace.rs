@@ -17,7 +17,7 @@ use crate::program::{Manifest, Program, WeightSource, Weights};
 use crate::sync::{Allowance, poll_for, spawn};
 
 /// The right to replace the program.
-pub(super) struct Turn<'a>(&'a AtomicBool);
+pub(crate) struct Turn<'a>(&'a AtomicBool);
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
@@ -88,12 +88,15 @@ impl Runtime {
         weights: &Weights<L>,
         timeout: Duration,
     ) -> Result<()> {
+        if let Some(server) = &self.server {
+            return server.replace_weights(&weights.source(), timeout);
+        }
         self.switch_weights(&weights.source(), Allowance::of(timeout))?;
         tracing::info!("the weights are replaced");
         Ok(())
     }
 
-    pub(super) fn switch_weights(
+    pub(crate) fn switch_weights(
         &self,
         weights: &WeightSource,
         allowance: Allowance,
@@ -120,7 +123,15 @@ impl Runtime {
         Ok((buffer.span().argument(false).address, Arc::new(buffer)))
     }
 
-    fn replace_with(&self, program: Program, reset: bool, timeout: Duration) -> Result<()> {
+    pub(crate) fn replace_with(
+        &self,
+        program: Program,
+        reset: bool,
+        timeout: Duration,
+    ) -> Result<()> {
+        if let Some(server) = &self.server {
+            return server.replace(program, reset, timeout);
+        }
         let (allowance, name) = (Allowance::of(timeout), program.name.clone());
         self.mailbox.process.check()?;
         let program = self.declared(program, allowance)?;
@@ -147,7 +158,7 @@ impl Runtime {
         })
     }
 
-    pub(super) fn await_turn(&self, allowance: Allowance) -> Result<(Turn<'_>, Arc<Code>)> {
+    pub(crate) fn await_turn(&self, allowance: Allowance) -> Result<(Turn<'_>, Arc<Code>)> {
         let what = "the last replacement, which waits for the requests before it, did not end";
         poll_for(allowance.deadline, || self.try_turn().transpose())
             .ok_or_else(|| timed_out(what, allowance))?

@@ -122,7 +122,10 @@ pub fn sleep_exactly() {
 }
 
 /// Starts a thread named `warpmail-{role}`.
-pub fn spawn(role: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+pub fn spawn<T: Send + 'static>(
+    role: &str,
+    body: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
     let builder = thread::Builder::new().name(format!("warpmail-{role}"));
     builder
         .spawn(body)

@@ -11,7 +11,7 @@ use crossbeam::utils::CachePadded;
 use super::hold::{HoldWords, StreamHold};
 use super::plan::ChainPlan;
 use super::status::Status;
-use crate::buffer::Pools;
+use crate::buffer::{Pools, ShareChunk};
 use crate::error::{Error, ErrorKind, Result};
 use crate::mailbox::Mailbox;
 use crate::sync::{Mutex, Notify, contain, deadline, poll_until};
@@ -70,10 +70,10 @@ impl Accepted {
 }
 
 impl Transfers {
-    pub fn new(mailbox: &Arc<Mailbox>) -> Arc<Self> {
+    pub fn new(mailbox: &Arc<Mailbox>, share: Option<ShareChunk>) -> Arc<Self> {
         let context = mailbox.loaded.device.gpu().map(|gpu| gpu.context.clone());
         let monitor = mailbox.monitor.wake.clone();
-        let pools = Pools::new(mailbox.id, context, &mailbox.settings, monitor);
+        let pools = Pools::new(mailbox.id, context, share, &mailbox.settings, monitor);
         Arc::new(Self {
             mailbox: mailbox.clone(),
             pools: Arc::new(pools),

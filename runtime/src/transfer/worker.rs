@@ -85,12 +85,12 @@ struct TransferWorker<'a> {
 
 impl Transfers {
     /// The monitor thread's body. That thread starts the transfer and free threads, since they
-    /// would inherit the CPU affinity of a pinned caller, and it ends after them.
-    pub fn monitor(self: Arc<Self>) {
+    /// would inherit the CPU affinity of a pinned caller, and it ends after them. `also` is as for [`monitor`].
+    pub fn monitor(self: Arc<Self>, mut also: impl FnMut() -> bool) {
         let (mut worker, mut free) = (None, None);
         monitor(&self.mailbox, || {
             self.start_worker(&mut worker);
-            self.expire_holds() | self.pools.free_queue.tend(&mut free)
+            also() | self.expire_holds() | self.pools.free_queue.tend(&mut free)
         });
         self.close();
         self.start_worker(&mut worker);

@@ -211,9 +211,8 @@ fn prepare(block: &BlockState, job: &mut Job, window: &mut Window) -> Prepared {
     if job.flags & Job::SKIPPED != 0 {
         workers::sync();
         Prepared::Answer
-    } else if job.flags & Job::SUSPECT != 0 && refuse(block, *job) {
-        Prepared::Answer
-    } else if block.is_remote()
+    } else if job.flags & Job::SUSPECT != 0 && refuse(block, *job)
+        || block.is_remote()
         && job.request.has(RequestHead::READS)
         // SAFETY: it is staged, since a rule allows no request to be read in place.
         && !unsafe { locate_buffers(block, job.request, input.cast_mut()) }

@@ -12,7 +12,10 @@ use super::entry::Entry;
 use crate::backend::fit::{
     TOLERATED_LOCAL_BYTES, check_shared_memory, check_spills, reserve_stack,
 };
-use crate::backend::plan::{initialiser_panicked, place_program_memory, plan, program_bytes};
+use crate::backend::plan::{
+    initialiser_panicked, memory_of_lane, place_program_memory, plan, program_bytes,
+};
+use crate::backend::rules::rule_table;
 use crate::backend::{Before, Code};
 use crate::driver::{
     Context, Cubin, DeviceInfo, Extent, Kernel, LoadedModule, Shape, Side, Stream,
@@ -43,8 +46,6 @@ pub struct Loader {
     context: Arc<Context>,
     limit: Option<Instant>,
     serve: Kernel,
-    /// The dynamic shared memory of the kernels of start-up.
-    serve_shared_bytes: usize,
     /// The stack that the program's guards count on, if it has any.
     stack_bytes: Option<usize>,
     /// A kernel may still be running, so no part may be freed.
@@ -57,6 +58,8 @@ struct Parts {
     module: Arc<LoadedModule>,
     answers: Mapped,
     memory: Vec<Arc<OnDevice>>,
+    /// Their dynamic shared memory.
+    serve_shared_bytes: usize,
 }
 
 /// Takes the process's runtimes off the GPU until the result is dropped, for the calls that would
@@ -79,13 +82,65 @@ pub fn target(settings: &Settings, info: &DeviceInfo, program: &Program) -> Targ
         cuda: info.driver_version(),
         grid: settings.grid_blocks > 0,
         cluster: settings.cluster,
-        remote: false,
+        remote: settings.remote_lanes() > 0,
         cache_bytes: program.manifest().map_or(0, cache_bytes),
     }
 }
 
 fn argument<T>(value: &mut T) -> *mut c_void {
     (&raw mut *value).cast()
+}
+
+fn start_up_timed_out() -> Error {
+    Error::new(
+        ErrorKind::Timeout,
+        "the GPU did not run the program's start-up within `start_timeout`: raise it, or free an SM",
+    )
+}
+
+/// See [`reset_lane`](crate::backend::reset_lane). After an error a kernel may be running, so the
+/// process must end.
+pub fn reset_lane(context: &Context, code: &Code, lane: u32, limit: Option<Instant>) -> Result<()> {
+    let kept = code.entry::<Entry>().loader.as_ref();
+    let parts: &Parts = (kept.and_then(|parts| parts.downcast_ref())).expect("`hand_to` left them");
+    let _entered = context.enter()?;
+    let pieces = memory_of_lane(&code.launch, lane);
+    for (address, width) in pieces.into_iter().filter(|(_, len)| *len > 0) {
+        // SAFETY: that memory is the lane's alone, and `code` keeps it.
+        unsafe { (parts.stream).set(address, width, Extent { width, height: 1 }, &[0]) }?;
+    }
+    let (mut launch, mut done) = (code.launch, parts.answers.device());
+    launch.states = code.launch.state(lane) as u64;
+    let arguments = &mut [argument(&mut launch), argument(&mut done)];
+    // SAFETY: those are the kernel's parameters, and its one block's state is the lane's. It has ended
+    // when the word is read.
+    let prepared = unsafe {
+        let word = parts.answers.host().cast::<u32>();
+        word.write(0);
+        parts.launch(c"warpmail_prepare", 1, arguments)?;
+        let ended = poll_driver(limit, || parts.stream.idle())?;
+        ended
+            .then(|| word.read() != 0)
+            .ok_or_else(start_up_timed_out)?
+    };
+    prepared.then_some(()).ok_or_else(initialiser_panicked)
+}
+
+impl Parts {
+    /// Queues one thread in each of `blocks`.
+    ///
+    /// # Safety
+    /// As for [`Stream::launch`].
+    unsafe fn launch(&self, name: &CStr, blocks: u32, arguments: &mut [*mut c_void]) -> Result<()> {
+        let shape = Shape {
+            blocks,
+            threads: (1, 1),
+            shared_bytes: self.serve_shared_bytes as u32,
+            cluster: false,
+        };
+        // SAFETY: the caller's promise.
+        unsafe { (self.stream).launch(self.module.function(name)?, shape, arguments) }
+    }
 }
 
 impl Compiled {
@@ -146,13 +201,13 @@ impl Loader {
             answers: Mapped::pinned(context, MANIFEST_BYTES, false)?,
             module: module.clone(),
             memory: Vec::new(),
+            serve_shared_bytes: serve_bytes,
         };
         Ok(Self {
             parts: Some(parts),
             context: context.clone(),
             limit,
             serve,
-            serve_shared_bytes: serve_bytes,
             stack_bytes: compiled.guarded.then_some(reserved),
             busy: false,
         })
@@ -178,31 +233,35 @@ impl Loader {
         let serve_bytes = compiled.serve_shared_bytes;
         let manifest = self.describe(compiled)?;
         manifest.check(&program.manifest()?)?;
-        let (mut launch, most_buffers) = plan(settings, &manifest, before)?;
-        let info = &self.context.info;
+        let mut code = plan(settings, manifest, &program.earlier, before)?;
+        let (launch, info) = (&mut code.launch, &self.context.info);
         let own_bytes = (launch.sizes.scratch + launch.sizes.shard) as usize
             + target(settings, info, program).cache_bytes;
         check_shared_memory(self.module(), self.serve, serve_bytes, own_bytes, info)?;
-        let memory = match before.and_then(Before::kept) {
+        code.memory = match before.and_then(Before::kept) {
             Some(memory) => memory,
             None => {
-                let memory = self.zeroed(program_bytes(&launch))?;
-                place_program_memory(&mut launch, memory.address);
-                self.initialise(&launch)?;
+                let memory = self.zeroed(program_bytes(launch))?;
+                place_program_memory(launch, memory.address);
+                self.initialise(launch)?;
                 memory
             }
         };
+        if let Some(words) = rule_table(&mut code)? {
+            let table = self.zeroed(size_of_val(&words[..]))?;
+            self.copy_in(table.address, bytemuck::cast_slice(&words))?;
+            code.launch.rules = table.address;
+            code.rules = Some(table);
+        }
         let shared_bytes = (serve_bytes + own_bytes) as u32;
-        let entry = Entry::new(settings, self.module(), self.serve, shared_bytes);
-        Ok(Code {
-            manifest: Arc::new(manifest),
-            stack_bytes: self.stack_bytes,
-            launch,
-            most_buffers,
-            memory,
-            weights: None,
-            entry: Arc::new(entry),
-        })
+        code.entry = Arc::new(Entry::new(
+            settings,
+            self.module(),
+            self.serve,
+            shared_bytes,
+        ));
+        code.stack_bytes = self.stack_bytes;
+        Ok(code)
     }
 
     /// Leaves what the loader has made to be freed with `code`.
@@ -269,15 +328,8 @@ impl Loader {
         blocks: u32,
         arguments: &mut [*mut c_void],
     ) -> Result<()> {
-        let shape = Shape {
-            blocks,
-            threads: (1, 1),
-            shared_bytes: self.serve_shared_bytes as u32,
-            cluster: false,
-        };
-        let kernel = self.module().function(name)?;
         // SAFETY: the caller's promise; `busy` keeps the memory if the kernel is not seen to end.
-        unsafe { self.parts().stream.launch(kernel, shape, arguments) }?;
+        unsafe { self.parts().launch(name, blocks, arguments) }?;
         self.finish()
     }
 
@@ -286,29 +338,29 @@ impl Loader {
         self.busy = true;
         self.busy = !poll_driver(self.limit, || self.parts().stream.idle())?;
         if self.busy {
-            return Err(Error::new(
-                ErrorKind::Timeout,
-                "the GPU did not run the program's start-up within `start_timeout`: raise it, or free an SM",
-            ));
+            return Err(start_up_timed_out());
         }
         Ok(())
     }
 
     /// Tells each guard how much of the stack may be in use.
     fn arm_guards(&mut self, limits: &[u32]) -> Result<()> {
+        let (table, len) = self.module().variable(LIMITS)?;
+        let limits: &[u8] = bytemuck::cast_slice(limits);
+        self.copy_in(table, &limits[..limits.len().min(len)])
+    }
+
+    /// Copies `bytes`, or a manifest's length of them, to device memory that is that long.
+    fn copy_in(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
         let Parts {
-            stream,
-            module,
-            answers,
-            ..
+            stream, answers, ..
         } = self.parts();
-        let (table, len) = module.variable(LIMITS)?;
-        let width = size_of_val(limits).min(len).min(MANIFEST_BYTES);
+        let width = bytes.len().min(MANIFEST_BYTES);
         let from = Side::linear(answers.device(), Some(answers.host() as u64), width);
-        let to = Side::linear(table, None, width);
+        let to = Side::linear(address, None, width);
         // SAFETY: both sides have that many bytes, and `busy` keeps them until the copy has ended.
         unsafe {
-            answers.host().copy_from(limits.as_ptr().cast(), width);
+            answers.host().copy_from(bytes.as_ptr(), width);
             stream.copy(from, to, Extent { width, height: 1 })?;
         }
         self.finish()

@@ -6,4 +6,5 @@ mod rings;
 mod start;
 mod streams;
 
+pub use load::reset_lane;
 pub use start::{describe, load_next, start};

@@ -1,0 +1,79 @@
+//! Turning a new copy of the executable into a GPU process, before its `main` can run.
+
+use std::ffi::CStr;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::panic::catch_unwind;
+use std::process::Command;
+use std::sync::Arc;
+
+use rustix::process::{Signal, set_parent_process_death_signal};
+
+use super::orders;
+use super::watch::fail;
+use crate::error::{Error, ErrorKind, Result};
+use crate::server::protocol::package::is_in_executable;
+use crate::server::protocol::socket::Socket;
+
+const NAME: &CStr = c"warpmail-gpu";
+/// Set only for a GPU process, whose standard input is then its socket.
+const VARIABLE: &CStr = c"WARPMAIL_GPU_PROCESS";
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = before_main;
+
+/// Starts a GPU process on the other end of `socket`. It is killed when the calling thread ends.
+pub fn command(socket: Socket) -> Result<Command> {
+    if !is_in_executable(std::hint::black_box(&BEFORE_MAIN) as *const _ as usize) {
+        let message = "a server starts its own executable again, and warpmail is in a shared library here: run `warpmail serve`, and connect to that";
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+    // That name is this very file, even after an upgrade has replaced it.
+    let mut command = Command::new("/proc/self/exe");
+    command
+        .arg0(&*NAME.to_string_lossy())
+        .env(&*VARIABLE.to_string_lossy(), "1");
+    // A Ctrl-C is for the supervisor, which drains.
+    command.stdin(socket.0).process_group(0);
+    Ok(command)
+}
+
+extern "C" fn before_main() {
+    // SAFETY: the process has one thread. One with raised privileges takes no orders from its caller.
+    unsafe {
+        if libc::getenv(VARIABLE.as_ptr()).is_null() || libc::getauxval(libc::AT_SECURE) != 0 {
+            return;
+        }
+        libc::unsetenv(VARIABLE.as_ptr());
+        libc::prctl(libc::PR_SET_NAME, NAME.as_ptr());
+        // A service manager sends these to every process, and the supervisor still needs this one.
+        for signal in [
+            libc::SIGTERM,
+            libc::SIGINT,
+            libc::SIGHUP,
+            libc::SIGPIPE,
+            libc::SIGTTOU,
+        ] {
+            libc::signal(signal, libc::SIG_IGN);
+        }
+    }
+    _ = set_parent_process_death_signal(Some(Signal::KILL));
+    // SAFETY: nothing else in this process uses its standard input.
+    let socket = Arc::new(Socket(unsafe { OwnedFd::from_raw_fd(libc::STDIN_FILENO) }));
+    // A thread that is gone would leave the process half alive. The CPU backend's handlers get their own hook.
+    let (usual, reporter) = (std::panic::take_hook(), socket.clone());
+    std::panic::set_hook(Box::new(move |info| {
+        usual(info);
+        fail(
+            &reporter,
+            Error::new(ErrorKind::Faulted, format!("it {info}")),
+            None,
+        )
+    }));
+    if let Ok(Err(error)) = catch_unwind(|| orders::obey(&socket)) {
+        fail(&socket, error, None);
+    }
+    // SAFETY: it takes one number. The application's exit handlers are not this process's to run.
+    unsafe { libc::_exit(0) }
+}

@@ -1,0 +1,9 @@
+//! What a server's processes and its clients send each other.
+
+pub mod files;
+pub mod life;
+pub mod messages;
+pub mod package;
+pub mod rings;
+pub mod socket;
+pub mod status;

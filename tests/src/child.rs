@@ -1,8 +1,8 @@
 //! Running the current test again in a process of its own.
 
 use std::ffi::OsStr;
-use std::io::Read;
-use std::process::{Command, Output, Stdio};
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -55,6 +55,16 @@ impl Rerun {
         Self { limit, ..self }
     }
 
+    /// Starts the child, with its standard output piped, and leaves the rest to the caller.
+    pub fn spawn(mut self) -> Killed {
+        Killed(
+            self.command
+                .stderr(Stdio::inherit())
+                .spawn()
+                .expect("it starts"),
+        )
+    }
+
     /// Runs the child, however it ends.
     ///
     /// # Panics
@@ -89,6 +99,32 @@ impl Rerun {
         let passed = output.status.success() && text.contains("ok. 1 passed");
         assert!(passed, "the child ended with {}\n{text}", output.status);
         print!("{text}");
+    }
+}
+
+/// A process that is killed when this is dropped.
+#[derive(Debug)]
+pub struct Killed(pub Child);
+
+impl Killed {
+    /// What follows `start` on the next line of its output that has that.
+    ///
+    /// # Panics
+    /// If its output ends first.
+    #[track_caller]
+    pub fn line_after(&mut self, start: &str) -> String {
+        // One byte at a time, so that nothing of the next line is lost.
+        let mut lines =
+            BufReader::with_capacity(1, self.0.stdout.as_mut().expect("it is piped")).lines();
+        let rest = lines.find_map(|line| Some(line.ok()?.split_once(start)?.1.to_owned()));
+        rest.unwrap_or_else(|| panic!("the child ended without saying {start:?}"))
+    }
+}
+
+impl Drop for Killed {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
     }
 }
 

@@ -14,7 +14,7 @@ mod traffic;
 use std::time::Duration;
 use std::{env, fs};
 
-pub use child::{Rerun, in_child};
+pub use child::{Killed, Rerun, in_child};
 pub use fastrand::Rng;
 pub use files::safetensors_file;
 pub use guard::{Deadline, deadline, deadline_after, eventually};

@@ -33,22 +33,28 @@ pub fn random_vectors(count: usize, seed: u64) -> Vec<Vector> {
 
 /// Starts a runtime that holds `vectors`, each with its index as its id.
 pub fn start(builder: Builder, size: &Size, vectors: &[Vector]) -> Result<Runtime> {
-    size.check(vectors.len())?;
-    let runtime = builder
+    let runtime = sized(builder, size, vectors.len())?.start(size.variant.program())?;
+    load(&runtime, vectors)?;
+    Ok(runtime)
+}
+
+/// `builder` with a grid that has room for `count` vectors.
+pub fn sized(builder: Builder, size: &Size, count: usize) -> Result<Builder> {
+    size.check(count)?;
+    Ok(builder
         .cpu_limits(Some(CPU_LIMITS))
-        .grid_blocks(vectors.len().div_ceil(size.per_block))
-        .spare_sms(size::SPARE_SMS)
-        .start(size.variant.program())?;
+        .grid_blocks(count.div_ceil(size.per_block))
+        .spare_sms(size::SPARE_SMS))
+}
+
+/// Stores `vectors`, each with its index as its id.
+pub fn load(runtime: &Runtime, vectors: &[Vector]) -> warpmail::Result<()> {
     let rows: Vec<_> = (0..)
         .zip(vectors)
         .map(|(id, &vector)| Row { id, vector })
         .collect();
     let batches = rows.chunks((runtime.settings().max_message_bytes() / size_of::<Row>()).max(1));
-    runtime
-        .client::<Store>()?
-        .stream(batches)
-        .collect::<warpmail::Result<()>>()?;
-    Ok(runtime)
+    runtime.client::<Store>()?.stream(batches).collect()
 }
 
 /// The baseline that launches `kernels/nearest.cu` for each query.

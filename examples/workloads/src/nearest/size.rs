@@ -49,8 +49,13 @@ impl Size {
 
     /// The same build, with no more blocks than `gpu` has SMs for.
     pub fn within_sms_of(self, gpu: Option<&DeviceInfo>) -> Self {
+        self.beside_lanes(gpu, 1)
+    }
+
+    /// The same where `lanes` take an SM each.
+    pub fn beside_lanes(self, gpu: Option<&DeviceInfo>, lanes: usize) -> Self {
         let free = gpu.map_or(usize::MAX, |gpu| {
-            gpu.sm_count().saturating_sub(SPARE_SMS + 1)
+            gpu.sm_count().saturating_sub(SPARE_SMS + lanes)
         });
         Self {
             most_blocks: free.clamp(1, self.most_blocks),

@@ -31,6 +31,8 @@ pub fn render(replies: &Replies, stats: &Stats) -> String {
         ("failed_total", "counter", total.failed() as f64),
         ("refused_total", "counter", total.refused() as f64),
         ("in_flight", "gauge", total.in_flight() as f64),
+        ("failovers_total", "counter", stats.failovers() as f64),
+        ("process_id", "gauge", std::process::id().into()),
         ("leases_total", "counter", stats.leases() as f64),
         (
             "stalled_seconds_total",

@@ -21,7 +21,9 @@ impl Problem {
 impl From<warpmail::Error> for Problem {
     fn from(error: warpmail::Error) -> Self {
         let status = match error.kind() {
-            ErrorKind::Full | ErrorKind::Stopped => StatusCode::SERVICE_UNAVAILABLE,
+            ErrorKind::Full | ErrorKind::Stopped | ErrorKind::Failover | ErrorKind::Unavailable => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, error.to_string())

@@ -129,13 +129,13 @@ pub fn grid_cases(harness: &Harness) -> [Case<'_>; 2] {
     ]
 }
 
-fn grid_blocks(harness: &Harness) -> usize {
+pub fn grid_blocks(harness: &Harness) -> usize {
     (harness.device()).map_or(GRID_BLOCKS, |gpu| {
         (gpu.sm_count() / 2).clamp(1, GRID_BLOCKS)
     })
 }
 
-fn empty_grid(name: &str, builder: Builder, blocks: usize, cluster: bool) -> Case<'static> {
+pub fn empty_grid(name: &str, builder: Builder, blocks: usize, cluster: bool) -> Case<'static> {
     let builder = builder.grid_blocks(blocks).cluster(cluster);
     let program = committed!(grid::Idle, "grid");
     Case::served(name, 0, builder, program, move |runtime, timer| {

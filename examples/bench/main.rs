@@ -13,6 +13,7 @@ mod neighbours;
 mod ping;
 mod plot;
 mod programs;
+mod server;
 mod soak;
 mod sweep;
 mod threads;
@@ -74,6 +75,12 @@ enum Command {
     Neighbours(neighbours::Args),
     /// Checked traffic of every size and verb, with pauses, program swaps and foreign calls
     Soak(soak::Args),
+    /// Calls from other processes through a server, and its failovers
+    Server(server::Args),
+    /// Checked traffic from four processes, which are killed at random, as their server is
+    ServerSoak(server::soak::Args),
+    #[command(hide = true, subcommand)]
+    Role(server::Role),
     /// What this machine supports, and what will hurt latency
     Info,
     /// Draw the saved JSON of compare or sweep
@@ -110,6 +117,9 @@ fn run(cli: Cli) -> Result<()> {
         Command::Memory(args) => Harness::run("memory", options, |h, r| args.run(h, r)),
         Command::Neighbours(args) => Harness::run("neighbours", options, |h, r| args.run(h, r)),
         Command::Soak(args) => Harness::run("soak", options, |h, r| args.run(h, r)),
+        Command::Server(args) => Harness::run("server", options, |h, r| args.run(h, r)),
+        Command::ServerSoak(args) => Harness::run("server-soak", options, |h, r| args.run(h, r)),
+        Command::Role(role) => role.run(options),
         Command::Info => Harness::run("info", options, info::run),
         Command::Plot(args) => args.run(),
     }

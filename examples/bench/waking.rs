@@ -179,7 +179,7 @@ pub fn await_parking(runtime: &Runtime) -> Result<()> {
     await_state("park", || runtime.health() == Health::Parked)
 }
 
-pub fn await_state(what: &str, is_reached: impl Fn() -> bool) -> Result<()> {
+pub fn await_state(what: &str, mut is_reached: impl FnMut() -> bool) -> Result<()> {
     let start = Instant::now();
     while !is_reached() {
         ensure!(

@@ -134,12 +134,30 @@ impl Timer<'_> {
             sample(input, &mut sampler)?;
             Ok(sampler.finish())
         })?;
-        for latencies in &measured {
+        self.pool(&measured);
+        Ok(())
+    }
+
+    /// Pools what other processes measure. `sample` gets their cores, and the samples that each is to take.
+    pub fn time_elsewhere(
+        &mut self,
+        sample: impl FnOnce(&Cores, u64) -> Result<Vec<[Latency; 2]>>,
+    ) -> Result<()> {
+        if self.samples > 0 {
+            let measured = sample(&self.cores, self.samples)?;
+            self.progress
+                .advance(2 * self.samples * measured.len() as u64);
+            self.pool(&measured);
+        }
+        Ok(())
+    }
+
+    fn pool(&mut self, measured: &[[Latency; 2]]) {
+        for latencies in measured {
             for (pooled, latency) in self.latencies.iter_mut().zip(latencies) {
                 pooled.merge(latency);
             }
         }
-        Ok(())
     }
 }
 

@@ -90,6 +90,20 @@ pub struct Cores {
 }
 
 impl Cores {
+    /// The one core that another process has set aside for this one, if any.
+    pub fn only(core: Option<usize>) -> Self {
+        let timed = core
+            .filter(|&core| core < libc::CPU_SETSIZE as usize)
+            .into_iter()
+            .collect();
+        Self { timed }
+    }
+
+    /// The core for the timed thread of that index, if it gets one.
+    pub fn core(&self, index: usize) -> Option<usize> {
+        self.timed.get(index).copied()
+    }
+
     /// Runs `work` on a new thread on the first core, and waits for it.
     pub fn run<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         Ok(self.run_each([work], |work| work())?.remove(0))
@@ -104,7 +118,7 @@ impl Cores {
         let work = &work;
         thread::scope(|scope| {
             let spawn = |(index, input)| {
-                let core: Option<usize> = self.timed.get(index).copied();
+                let core = self.core(index);
                 let thread = thread::Builder::new().spawn_scoped(scope, move || {
                     if let Some(core) = core {
                         run_on(&[core])?;
@@ -148,7 +162,7 @@ fn allowed_cores() -> Result<Vec<usize>> {
 }
 
 fn run_on(cores: &[usize]) -> Result<()> {
-    // SAFETY: as in `allowed_cores`, which is where every core number comes from.
+    // SAFETY: as in `allowed_cores`, and every core number is below `CPU_SETSIZE`.
     let code = unsafe {
         let mut set = mem::zeroed();
         cores.iter().for_each(|&core| libc::CPU_SET(core, &mut set));

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Longer than any run, so no sample is cut short.
 const LONGEST_NS: u64 = 1 << 50;
@@ -64,6 +65,29 @@ impl Latency {
     }
 }
 
+/// The wrong replies, and each time in nanoseconds with how often it occurred.
+impl Serialize for Latency {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let steps = self.nanoseconds.iter_recorded();
+        let counts = steps.map(|step| (step.value_iterated_to(), step.count_at_value()));
+        (self.wrong, Vec::from_iter(counts)).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Latency {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (wrong, counts): (u64, Vec<(u64, u64)>) = Deserialize::deserialize(deserializer)?;
+        let mut latency = Self {
+            wrong,
+            ..Self::default()
+        };
+        for (nanoseconds, count) in counts {
+            latency.nanoseconds.saturating_record_n(nanoseconds, count);
+        }
+        Ok(latency)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -74,7 +98,7 @@ mod tests {
         (1..=999).for_each(|ns| quick.record(Duration::from_nanos(ns)));
         slow.record(Duration::from_secs(100));
         slow.check(false);
-        quick.merge(&slow);
+        quick.merge(&serde_json::from_value(serde_json::json!(slow)).unwrap());
         assert_eq!((quick.samples(), quick.wrong()), (1000, 1));
         assert_eq!(quick.percentile_us(50.0), 0.5);
         assert_eq!(quick.percentile_us(99.0), 0.99);

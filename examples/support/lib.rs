@@ -29,7 +29,7 @@ pub use case::{Case, Timer, measure};
 pub use cores::{CorePlan, Cores};
 pub use harness::{Harness, NEEDS_GPU, STOP_LIMIT, exit_status};
 pub use latency::Latency;
-pub use machine::{Machine, ThreadTime, cpu_time, resident_kib, thread_times};
+pub use machine::{Machine, ThreadTime, cpu_time, resident_kib, resident_kib_of, thread_times};
 pub use matmul::Matmul;
 pub use neighbour::{Act, Habit, Neighbour};
 pub use open_loop::{Load, Pipeline, STALL, open_loop};

@@ -40,7 +40,12 @@ impl Machine {
 
 /// The memory that this process has in RAM, in KiB.
 pub fn resident_kib() -> Option<u64> {
-    let value = proc_value("/proc/self/status", "VmRSS")?;
+    resident_kib_of(std::process::id())
+}
+
+/// The same for the process `pid`.
+pub fn resident_kib_of(pid: u32) -> Option<u64> {
+    let value = proc_value(&format!("/proc/{pid}/status"), "VmRSS")?;
     value.strip_suffix("kB")?.trim().parse().ok()
 }
 

@@ -46,6 +46,14 @@ impl Progress {
         Self { done, drawer }
     }
 
+    /// One that is never shown.
+    pub fn hidden() -> Self {
+        Self {
+            done: Arc::default(),
+            drawer: None,
+        }
+    }
+
     /// Counts `steps` more as done. This is one atomic addition.
     #[inline]
     pub fn advance(&self, steps: u64) {

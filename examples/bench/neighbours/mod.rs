@@ -7,7 +7,7 @@ mod lanes;
 mod matmuls;
 mod quiet;
 mod threads;
-mod traffic;
+pub mod traffic;
 
 use anyhow::{Context, Result};
 use warpmail::{ErrorKind, Program, Settings};

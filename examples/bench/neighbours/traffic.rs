@@ -51,7 +51,11 @@ impl Seen {
 impl Traffic {
     pub fn start(harness: &Harness, builder: Builder, program: Program) -> Result<Self> {
         let cores = harness.cores(1)?;
-        let runtime = builder.start(program)?;
+        Self::on(harness, cores, builder.start(program)?)
+    }
+
+    /// The same for a runtime that was started after `cores` were set aside.
+    pub fn on(harness: &Harness, cores: Cores, runtime: Runtime) -> Result<Self> {
         let Residency::Leased(lease) = runtime.settings().residency() else {
             anyhow::bail!("foreign calls would wait for ever: leave out --dedicated");
         };

@@ -5,6 +5,7 @@ pub mod full_shards;
 pub mod grid;
 pub mod logging;
 pub mod many;
+pub mod marks;
 pub mod matvec;
 pub mod reordered;
 pub mod shapes;

@@ -1,4 +1,4 @@
-//! An echo, beside handlers that take long or panic.
+//! An echo, beside handlers that take long, panic or fault.
 
 use warpmail::{Failure, Thread};
 
@@ -38,10 +38,18 @@ fn panics(_: &mut Thread<Unruly>, _: &(), _: &mut ()) -> Result<(), Failure> {
     panic!()
 }
 
+fn fault(_: &mut Thread<Unruly>, address: &u64, word: &mut u64) -> Result<(), Failure> {
+    // SAFETY: none. It is called only in a server's GPU process, to end that.
+    *word = unsafe { (*address as usize as *const u64).read_volatile() };
+    Ok(())
+}
+
 warpmail::program! {
     pub struct Unruly;
     thread Quick([u64; 6]) -> [u64; 6] = echo;
     /// Keeps its lane for that many microseconds. It is stateful so that no two run at once.
     thread Slow(u32) -> () = slow, stateful;
     thread Panic(()) -> () = panics;
+    /// Reads the word at that address.
+    thread Fault(u64) -> u64 = fault;
 }

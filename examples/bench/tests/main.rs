@@ -4,6 +4,7 @@ mod baselines;
 mod commands;
 mod flags;
 mod pictures;
+mod server;
 mod sharing;
 mod transfers;
 

@@ -50,6 +50,7 @@ driver_functions! {
     cuCtxSetCurrent(Handle);
     cuMemAlloc_v2(*mut u64, usize);
     cuMemFree_v2(u64);
+    cuMemGetInfo_v2(*mut usize, *mut usize);
     cuMemHostAlloc(*mut *mut c_void, usize, c_uint);
     cuMemHostGetDevicePointer_v2(*mut u64, *mut c_void, c_uint);
     cuMemFreeHost(*mut c_void);
@@ -156,6 +157,15 @@ impl Gpu {
     pub fn bind(&self) -> Result<()> {
         // SAFETY: the context is retained.
         unsafe { call!(self, cuCtxSetCurrent(self.0.context)) }
+    }
+
+    /// The GPU's memory that no process has.
+    pub fn free_bytes(&self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
+        self.bind()?;
+        // SAFETY: both point to a number.
+        unsafe { call!(self, cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        Ok(free)
     }
 
     /// Looks up a driver function that this module does not wrap.

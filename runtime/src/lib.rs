@@ -12,7 +12,8 @@
 //!
 //! # Limits
 //! Linux, a Turing or newer GPU, and driver 550 or newer. Each lane takes one SM. A handler that
-//! never returns cannot be stopped, and a device fault ends CUDA for the whole process.
+//! never returns cannot be stopped, and a device fault ends CUDA for the whole process, unless the
+//! kernel runs in a server. That needs the feature `server`.
 //!
 //! # Example
 //! ```

@@ -13,6 +13,7 @@ mod models;
 mod pages;
 mod pushing;
 mod readme;
+mod server;
 mod sharing;
 mod testing;
 

@@ -33,6 +33,7 @@ const PAGES: &[(&str, &str)] = &pages![
     "docs/logging.md",
     "docs/protocol.md",
     "docs/pushing.md",
+    "docs/server.md",
     "docs/sharing.md",
     "docs/testing.md",
     "docs/workloads.md",

@@ -65,13 +65,22 @@ fn double(
 }
 
 fn paint(cx: &mut Thread<Served>, value: &u16, _: &mut (), mut rows: RowsMut<u16>) -> Outcome {
-    (0..rows.height().min(1000)).for_each(|y| rows.row_mut(cx, y).fill(*value));
+    (0..rows.height()).for_each(|y| rows.row_mut(cx, y).fill(*value));
     Ok(())
 }
 
-fn hang(_: &mut Thread<Served>, &[key, micros]: &[u64; 2], _: &mut (), _: &mut u64) -> Outcome {
-    clock::busy(if key == KEY { micros as u32 } else { 0 });
+#[inline(always)]
+fn stay(&[key, micros]: &[u64; 2], should_stop: impl FnMut() -> bool) -> Outcome {
+    match (key, micros) {
+        (KEY, 0) => clock::until_stopped(should_stop)?,
+        (KEY, _) => clock::busy(micros as u32),
+        _ => {}
+    }
     Ok(())
+}
+
+fn hang(cx: &mut Thread<Served>, input: &[u64; 2], _: &mut (), _: &mut u64) -> Outcome {
+    stay(input, || cx.should_stop())
 }
 
 /// Counts in its buffer for five seconds or more.
@@ -137,13 +146,16 @@ fn double_across(
     Ok(())
 }
 
-fn hang_across(cx: &mut Grid<Served>, &[key, micros]: &[u64; 2], _: Shared<()>) -> Outcome {
-    match (key, micros) {
-        (KEY, 0) => clock::until_stopped(|| cx.should_stop())?,
-        (KEY, _) => clock::busy(micros as u32),
-        _ => {}
+fn hang_across(cx: &mut Grid<Served>, input: &[u64; 2], _: Shared<()>) -> Outcome {
+    stay(input, || cx.should_stop())
+}
+
+fn refuse_zero(_: &mut Grid<Served>, numbers: &[u64], _: Shared<[u64]>) -> Outcome {
+    if numbers.contains(&0) {
+        Err(Failure::INTERRUPTED)
+    } else {
+        Ok(())
     }
-    Ok(())
 }
 
 warpmail::program! {
@@ -161,7 +173,7 @@ warpmail::program! {
     block Echo([u8]) -> [u8] = echo, zero_copy;
     block Double((), In<u32>, Out<u32>) -> () = double;
     thread Paint(u16, Out2d<u16>) -> () = paint;
-    /// Keeps its lane for that many microseconds.
+    /// Keeps its lane for that many microseconds, or with zero until it is stopped.
     thread Hang([u64; 2]) -> () = hang, stateful;
     thread Scribble(u64, Out<u32>) -> () = scribble;
     thread Fault(u64) -> u64 = fault;
@@ -172,6 +184,7 @@ warpmail::program! {
     /// It also emits the length.
     grid EchoAcross([u8]) -> [u8] = echo_across;
     grid DoubleAcross((), In<u32>, Out<u32>) -> () = double_across;
-    /// With zero microseconds, until it is cancelled.
     grid HangAcross([u64; 2]) -> () = hang_across;
+    /// A zero fails its whole batch.
+    grid RefuseZero(u64) -> u64 = refuse_zero, batched;
 }

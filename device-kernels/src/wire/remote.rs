@@ -147,8 +147,13 @@ impl BufferRules {
         }
         let before_last = buffer.height.saturating_sub(1).checked_mul(buffer.pitch)?;
         if row == 0 || buffer.height == 0 {
-            (buffer.address, buffer.pitch) = (NOWHERE, 0);
-            return Some(buffer);
+            // The other dimension could be anything, and a handler may loop over it.
+            return Some(BufferArg {
+                address: NOWHERE,
+                width: 0,
+                height: 0,
+                pitch: 0,
+            });
         }
         let index = ((buffer.address >> OFFSET_BITS) as usize).wrapping_sub(1);
         let offset = buffer.address & ((1 << OFFSET_BITS) - 1);

@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use warpmail::{Client, Error, ErrorKind, Runtime, Server};
 use warpmail_examples::{Harness, Progress, Report, Row, STOP_LIMIT, words};
 
@@ -15,47 +15,60 @@ const KILL_AFTER: Duration = Duration::from_millis(200);
 /// How long the stuck handler would run if nothing ended it.
 const STUCK_US: u32 = 5_000_000;
 
-/// Ends the GPU process. It returns when that began, and the error that the caller got.
-type Cause = fn(&Runtime, u32) -> Result<(Instant, Error)>;
+/// Ends the GPU process, and waits until the client knows. It returns when that began.
+type Cause = fn(&Runtime, u32) -> Result<Instant>;
 
 pub fn run(harness: &Harness, report: &mut Report, repeats: usize) {
-    let causes: [(_, Cause, _); 3] = [
-        ("failover/crash", crash, ErrorKind::Failover),
-        ("failover/fault", fault, ErrorKind::Failover),
-        ("failover/stuck", stuck, ErrorKind::Stuck),
+    let causes: [(_, Cause); 3] = [
+        ("failover/crash", crash),
+        ("failover/fault", fault),
+        ("failover/stuck", stuck),
     ];
-    for (name, cause, kind) in causes {
-        report.attempt(name, |row| measure(harness, row, cause, kind, repeats));
+    for (name, cause) in causes {
+        report.attempt(name, |row| measure(harness, row, cause, repeats));
     }
 }
 
-/// A request is in flight, so that the time includes its failure.
-fn crash(runtime: &Runtime, pid: u32) -> Result<(Instant, Error)> {
-    let quick = runtime.client::<Quick>()?;
+/// The kernel outlives the signal for a moment, so calls go on until one fails or the client has heard.
+fn crash(runtime: &Runtime, pid: u32) -> Result<Instant> {
+    let (quick, before) = (runtime.client::<Quick>()?, runtime.stats().failovers());
     let start = Instant::now();
     process::kill(pid)?;
-    // The kernel outlives the signal for a moment, and its replies are not the standby's.
-    while start.elapsed() < PATIENCE {
+    while runtime.stats().failovers() == before {
+        ensure!(
+            start.elapsed() < STOP_LIMIT,
+            "process {pid} still serves, {STOP_LIMIT:?} after SIGKILL"
+        );
         if let Err(error) = quick.call_timeout(&words(1), PATIENCE) {
-            return Ok((start, error));
+            expect(Some(error), ErrorKind::Failover)?;
         }
     }
-    bail!("process {pid} still serves, {PATIENCE:?} after SIGKILL")
+    Ok(start)
 }
 
-fn fault(runtime: &Runtime, _: u32) -> Result<(Instant, Error)> {
+fn fault(runtime: &Runtime, _: u32) -> Result<Instant> {
     let (fault, start) = (runtime.client::<Fault>()?, Instant::now());
-    let error = fault.call_timeout(&8, PATIENCE).err();
-    Ok((start, error.context("reading address 8 did not fault")?))
+    expect(fault.call_timeout(&8, PATIENCE).err(), ErrorKind::Failover)?;
+    Ok(start)
 }
 
-fn stuck(runtime: &Runtime, _: u32) -> Result<(Instant, Error)> {
+fn stuck(runtime: &Runtime, _: u32) -> Result<Instant> {
     let (slow, start) = (runtime.client::<Slow>()?, Instant::now());
-    let error = slow.call_timeout(&STUCK_US, PATIENCE).err();
-    Ok((
-        start + KILL_AFTER,
-        error.context("the stuck handler was not ended")?,
-    ))
+    expect(
+        slow.call_timeout(&STUCK_US, PATIENCE).err(),
+        ErrorKind::Stuck,
+    )?;
+    Ok(start + KILL_AFTER)
+}
+
+fn expect(error: Option<Error>, kind: ErrorKind) -> Result<()> {
+    let is_right =
+        (error.as_ref()).is_some_and(|error| error.kind() == kind && error.may_have_run());
+    ensure!(
+        is_right,
+        "expected an error of the kind {kind:?}, and got {error:?}"
+    );
+    Ok(())
 }
 
 /// The process that serves, once a standby is ready behind it.
@@ -75,13 +88,7 @@ fn is_echoed(quick: &Client<Quick>, number: u64) -> Result<bool> {
     Ok(quick.call_timeout(&words(number), PATIENCE)? == words(number))
 }
 
-fn measure(
-    harness: &Harness,
-    row: Row,
-    cause: Cause,
-    kind: ErrorKind,
-    repeats: usize,
-) -> Result<Row> {
+fn measure(harness: &Harness, row: Row, cause: Cause, repeats: usize) -> Result<Row> {
     let (cores, (socket, _folder)) = (harness.cores(1)?, super::socket_path()?);
     let server = (harness.builder().standby(true))
         .kill_after(Some(KILL_AFTER))
@@ -92,7 +99,7 @@ fn measure(
         runtime.client::<Quick>()?,
         Progress::new(row.name(), repeats as u64),
     );
-    let (mut failed, mut took, mut wrong) = (Vec::new(), Vec::new(), 0_u64);
+    let (mut heard, mut took, mut wrong) = (Vec::new(), Vec::new(), 0_u64);
     for repeat in 1..=repeats as u64 {
         let pid = await_standby(&server)?;
         cores.run(|| {
@@ -101,14 +108,10 @@ fn measure(
             while Instant::now() < until {
                 wrong += u64::from(!is_echoed(&quick, 0)?);
             }
-            let (start, error) = cause(&runtime, pid)?;
-            failed.push(start.elapsed());
+            let start = cause(&runtime, pid)?;
+            heard.push(start.elapsed());
             let is_right = is_echoed(&quick, repeat)?;
             took.push(start.elapsed());
-            ensure!(
-                error.kind() == kind && error.may_have_run(),
-                "expected {kind:?}, and got: {error}"
-            );
             wrong += u64::from(!is_right || runtime.stats().failovers() != repeat);
             Ok(())
         })?;
@@ -117,12 +120,12 @@ fn measure(
     runtime.shutdown(STOP_LIMIT)?;
     server.shutdown(STOP_LIMIT)?;
     took.sort();
-    failed.sort();
+    heard.sort();
     let millis = |time: Duration| time.as_secs_f64() * 1e3;
     Ok(row
         .with("samples", repeats)
         .with("wrong", wrong)
         .with("took_ms", millis(took[repeats - 1]))
         .with("median_ms", millis(took[repeats / 2]))
-        .with("median_error_ms", millis(failed[repeats / 2])))
+        .with("median_heard_ms", millis(heard[repeats / 2])))
 }

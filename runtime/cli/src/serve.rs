@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracing::level_filters::LevelFilter;
@@ -157,6 +158,15 @@ impl Args {
             .with_max_level(self.log)
             .log_internal_errors(false)
             .init();
+        // A client with many buffers takes seventy descriptors.
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        _ = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: maximum,
+                maximum,
+            },
+        );
         let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
         let server = self.builder().serve(self.program()?, &self.socket)?;
         tracing::info!(socket = ?self.socket, "listening");
@@ -166,7 +176,7 @@ impl Args {
                 .and_then(|program| Ok(server.replace(program, self.start_timeout)?))
             {
                 Ok(()) => tracing::info!("reloaded"),
-                Err(error) => tracing::error!("the old program serves on: {error:#}"),
+                Err(error) => tracing::error!("the reload has failed: {error:#}"),
             }
         }
         server.shutdown(self.drain_timeout)?;

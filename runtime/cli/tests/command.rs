@@ -138,7 +138,7 @@ fn ptx_is_served_as_editors_save_it_and_a_bad_reload_changes_nothing() {
     let runtime = Runtime::builder().connect(&socket).unwrap();
     let total = runtime.client::<Accumulate>().unwrap();
     for (text, logged, expected) in [
-        (&saved[..saved.len() / 2], "serves on", 1),
+        (&saved[..saved.len() / 2], "the reload has failed", 1),
         (&saved, "reloaded", 2),
     ] {
         fs::write(&file, text).unwrap();

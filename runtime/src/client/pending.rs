@@ -219,10 +219,10 @@ impl Pending {
             return Some(Err(Error::forked().ran(true)));
         }
         // The end is read first, since a reply can come just before it (E7).
-        let (lane, end) = (self.lane(channel), self.lane(channel).end_of(self.id));
+        let lane = self.lane(channel);
+        let end = lane.end_for(self.id, channel.has_buffers);
         self.collect::<P>(channel, out).or_else(|| {
-            // E17: buffers go back to their owner only when the old process cannot write them.
-            let end = end.filter(|end| *end != End::Dying || !channel.has_buffers)?;
+            let end = end?;
             let error =
                 (lane.loss_of(self.id)).unwrap_or_else(|| channel.mailbox.end_error(end, self.id));
             match end {
@@ -304,7 +304,7 @@ impl Pending {
     /// may then be gone.
     pub fn watch(self, channel: &Channel, waker: Option<&Waker>) -> bool {
         let lane = self.lane(channel);
-        lane.watch(self.id, waker);
+        lane.watch(self.id, channel.has_buffers, waker);
         channel.mailbox.monitor.wake.notify();
         fence(Ordering::SeqCst);
         lane.end().is_none()

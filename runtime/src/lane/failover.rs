@@ -34,6 +34,16 @@ impl Lane {
         id.seq < self.losses.lost_before.load(Acquire)
     }
 
+    /// Whether it went to a process that is gone.
+    pub(super) fn is_gone(&self, id: RequestId) -> bool {
+        id.seq < self.losses.gone_before.load(Acquire)
+    }
+
+    /// Whether a process that has been given up may still be writing.
+    pub(super) fn has_unconfirmed_losses(&self) -> bool {
+        self.losses.gone_before.load(Acquire) < self.losses.lost_before.load(Acquire)
+    }
+
     /// Notes that every process which has been given up is gone.
     pub fn confirm_losses(&self) {
         let lost_before = self.losses.lost_before.load(Acquire);
@@ -44,11 +54,16 @@ impl Lane {
     pub fn end_of(&self, id: RequestId) -> Option<End> {
         match self.end() {
             end if !self.is_lost(id) => end,
-            _ if id.seq < self.losses.gone_before.load(Acquire) => Some(End::Faulted),
+            _ if self.is_gone(id) => Some(End::Faulted),
             None => Some(End::Dying),
             // Nobody is left to say when that process has gone.
             Some(_) => Some(End::Unconfirmed),
         }
+    }
+
+    /// The same for its owner, who gets buffers back only when the old process cannot write them.
+    pub fn end_for(&self, id: RequestId, has_buffers: bool) -> Option<End> {
+        (self.end_of(id)).filter(|end| *end != End::Dying || !has_buffers)
     }
 
     /// The outcome of a request that has been given up. The caller owns `id`.

@@ -9,7 +9,7 @@ use crossbeam::utils::Backoff;
 
 use super::{FLAG_BITS, Lane, Writer};
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use crate::sync::{snooze, stamp};
+use crate::sync::{fence, snooze, stamp};
 
 const BUSY: u64 = 1;
 const CLOSED: u64 = 2;
@@ -168,8 +168,17 @@ impl Lane {
 
     #[cold]
     pub fn is_restoring(&self) -> bool {
+        self.is_restorer() && self.admits_restorer()
+    }
+
+    pub fn is_restorer(&self) -> bool {
         self.losses.restorer.load(Relaxed) == this_thread()
-            && self.losses.admits_restorer.load(Acquire)
+    }
+
+    pub fn admits_restorer(&self) -> bool {
+        // The caller has read the tail, and must not pair a new hold with the last one's admission.
+        fence(Acquire);
+        self.losses.admits_restorer.load(Acquire)
     }
 
     /// Whether it is held against the calling thread.
@@ -186,9 +195,11 @@ impl Lane {
         self.producer.tail.load(Acquire) & CLOSED != 0
     }
 
-    /// Whether every accepted request has its reply.
+    /// Whether every accepted request has its reply, or is known never to get one.
     pub fn drained(&self) -> bool {
-        self.producer.tail.load(Acquire) & BUSY == 0 && self.oldest_unanswered().is_none()
+        self.producer.tail.load(Acquire) & BUSY == 0
+            && self.oldest_unanswered().is_none()
+            && !self.has_unconfirmed_losses()
     }
 
     /// Has the next request wake the launcher. Fails unless the lane is idle.

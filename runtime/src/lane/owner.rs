@@ -115,10 +115,10 @@ impl Lane {
         self.look_all().filter(free).count()
     }
 
-    /// Whether every slot holds a reply that waits for its owner.
+    /// Whether every slot holds an outcome that waits for its owner.
     pub fn exhausted(&self) -> bool {
-        self.look_all()
-            .all(|(id, state)| state == state::HELD && self.head_arrived(id))
+        let is_over = |id| self.head_arrived(id) || self.is_gone(id);
+        (self.look_all()).all(|(id, state)| state == state::HELD && is_over(id))
     }
 
     /// Requests that succeeded, and requests that did not.
@@ -134,7 +134,8 @@ impl Lane {
 
     /// Has the monitor wake `waker` when the request is over, and cancel it at its deadline. The
     /// caller then notifies the monitor.
-    pub fn watch(&self, id: RequestId, waker: Option<&Waker>) {
+    pub fn watch(&self, id: RequestId, has_buffers: bool, waker: Option<&Waker>) {
+        self.extras_of(id).has_buffers.store(has_buffers, Relaxed);
         // A waker's `clone` and `Drop` are the user's code, so neither runs under the lock.
         let mut waker = waker.cloned();
         let mut current = self.extras_of(id).waker.lock();
@@ -161,7 +162,11 @@ impl Lane {
                 let bit = bits.trailing_zeros();
                 bits &= bits - 1;
                 let (id, state) = self.look(index * 64 + bit as usize);
-                if state != state::FREE && !self.head_arrived(id) && self.end_of(id).is_none() {
+                let has_ended = || {
+                    self.end_for(id, self.extras_of(id).has_buffers.load(Relaxed))
+                        .is_some()
+                };
+                if state != state::FREE && !self.head_arrived(id) && !has_ended() {
                     self.expire(id, now);
                     left += 1;
                     continue;

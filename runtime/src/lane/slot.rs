@@ -54,6 +54,8 @@ pub(super) struct Slot {
 #[derive(Default)]
 pub(super) struct SlotExtras {
     pub waker: Mutex<Option<Waker>>,
+    /// Whether the request that is watched has any.
+    pub has_buffers: std::sync::atomic::AtomicBool,
     pub retained: Mutex<Option<Retained>>,
     /// Why its request was given up, if it was.
     pub loss: Mutex<Option<Error>>,

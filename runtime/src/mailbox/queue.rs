@@ -15,6 +15,9 @@ use crate::sync::Mutex;
 /// milliseconds to get round to it.
 const RESERVATION: Duration = Duration::from_millis(20);
 
+/// The numbers below this are those of a hook that restores state, which goes before all others.
+pub const FIRST_ORDINARY: u64 = 1 << 62;
+
 /// A caller's number in a queue, once it has had to wait. It keeps that even if it is passed over.
 #[derive(Debug, Default)]
 pub struct Waiter(pub(super) Option<u64>);

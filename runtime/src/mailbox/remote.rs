@@ -1,7 +1,7 @@
 //! What a mailbox does when one end of its lanes is in another process.
 
 use super::{Health, Mailbox};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 
 impl Mailbox {
     /// For each remote lane, whether it needs no lease.
@@ -12,9 +12,14 @@ impl Mailbox {
         }
     }
 
-    /// Why a client's requests are refused, while its server is backing off.
+    /// Why a client's held lanes refuse requests, if they do so instead of making them wait.
     #[cold]
     pub fn outage(&self) -> Option<Error> {
+        // The rest of that run would reach a process that has not seen its start.
+        if self.lanes[0].is_restorer() {
+            let message = "the server has failed over again, so the hook will start anew";
+            return Some(Error::new(ErrorKind::Failover, message));
+        }
         let Some(Health::BackingOff { cause }) = &*self.remote.recovery.lock() else {
             return None;
         };

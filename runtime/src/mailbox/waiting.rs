@@ -4,8 +4,9 @@ use std::sync::atomic::Ordering;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use super::queue::{WaitQueue, Waiting};
+use super::queue::{FIRST_ORDINARY, WaitQueue, Waiting};
 use super::{Mailbox, Route, Waiter};
+use crate::lane::Lane;
 use crate::sync::contain;
 
 /// How long every slot must hold an uncollected reply before a wait for one is an error. A shorter
@@ -64,7 +65,8 @@ impl Mailbox {
         let queue = self.queue(route);
         let mut state = queue.state.lock();
         state.arrivals += 1;
-        let number = *waiter.0.get_or_insert(state.arrivals);
+        let first = u64::from(!self.lanes[0].is_restorer()) * FIRST_ORDINARY;
+        let number = *waiter.0.get_or_insert(first + state.arrivals);
         let _replaced = state.waiters.insert(number, waiting);
         queue.note_occupancy(&state);
         drop(state);
@@ -96,6 +98,29 @@ impl Mailbox {
         now.saturating_duration_since(since) >= EXHAUSTED_AFTER
     }
 
+    /// Among the waiters below which number to wake, and how many.
+    fn due(&self, route: Route) -> (u64, usize) {
+        if self.refuses(route) || self.exhausted(route) {
+            return (u64::MAX, usize::MAX);
+        }
+        if !self.lanes[0].held() {
+            return (u64::MAX, self.free_slots(route));
+        }
+        let for_hook = |(_, lane): (_, &Lane)| {
+            if lane.admits_restorer() {
+                lane.free_slots()
+            } else {
+                usize::MAX
+            }
+        };
+        (
+            FIRST_ORDINARY,
+            self.lanes_of(route)
+                .map(for_hook)
+                .fold(0, usize::saturating_add),
+        )
+    }
+
     /// Wakes those whose turn has come, with `woken` as scratch space. Returns how many they were,
     /// and whether anybody still waits.
     pub(super) fn wake_waiters(&self, woken: &mut Vec<Waker>) -> (usize, bool) {
@@ -104,12 +129,9 @@ impl Mailbox {
             .chain([Route::Shared]);
         let mut left = false;
         for route in routes.filter(|route| self.has_waiters(*route)) {
-            let due = match self.refuses(route) || self.exhausted(route) {
-                true => usize::MAX,
-                false => self.free_slots(route),
-            };
+            let (before, due) = self.due(route);
             let (queue, now) = (self.queue(route), Instant::now());
-            queue.front(u64::MAX, due, |waiting| {
+            queue.front(before, due, |waiting| {
                 if matches!(waiting, Waiting::Asleep(_))
                     && let Waiting::Asleep(waker) = std::mem::replace(waiting, Waiting::Awake(now))
                 {

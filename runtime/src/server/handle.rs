@@ -112,7 +112,8 @@ impl Server {
     ///
     /// # Errors
     /// Those of that method. [`ErrorKind::LayoutMismatch`] also if the parameters or the events have another
-    /// layout, and [`ErrorKind::Failover`] if the GPU process ended first.
+    /// layout, and [`ErrorKind::Failover`] if the GPU process ended first. After an [`ErrorKind::Timeout`] that
+    /// says so, the replacement may yet happen.
     pub fn replace(&self, program: Program, timeout: Duration) -> Result<()> {
         self.address().replace(&program, false, timeout).map(drop)
     }

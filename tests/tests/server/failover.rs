@@ -387,3 +387,73 @@ fn a_supervised_runtime_outlives_a_fault_and_a_stuck_handler() {
         "`grid_blocks` is 5",
     );
 }
+
+#[test]
+fn a_hook_that_a_failover_has_overtaken_sends_no_more() {
+    let fixture = Fixture::new(builder());
+    let (runtime, (step, steps), (resume, resumed)) =
+        (fixture.connect(), mpsc::channel(), mpsc::channel());
+    let resumed = Mutex::new(resumed);
+    runtime.on_failover(move |runtime| {
+        step.send(()).unwrap();
+        resumed.lock().unwrap().recv_timeout(LONG).unwrap();
+        runtime.client::<Add>()?.call(&7).map(drop)
+    });
+    fixture.crash(&runtime);
+    steps.recv_timeout(LONG).unwrap();
+    fixture.crash(&runtime);
+    eventually("the next process serves", || {
+        fixture.server.status().unwrap().gpu_pid().is_some()
+    });
+    sleep(SHORT / 3);
+    [(); 2]
+        .into_iter()
+        .try_for_each(|()| resume.send(()))
+        .unwrap();
+    assert_eq!(call::<Add>(&runtime, &0), FIRST + 7);
+}
+
+#[test]
+fn a_hook_that_awaits_a_slot_is_woken() {
+    let fixture = Fixture::new(builder().slots(2));
+    let runtime = fixture.connect();
+    runtime.on_failover(|runtime| {
+        let hang = runtime.client::<Hang>()?;
+        (0..2).try_for_each(|_| hang.send(&[KEY, 50_000]))?;
+        futures_lite::future::block_on(runtime.client::<Add>()?.call_async(&7)).map(drop)
+    });
+    fixture.crash(&runtime);
+    assert_eq!(call::<Add>(&runtime, &0), FIRST + 7);
+}
+
+#[test]
+fn lost_tickets_that_are_kept_exhaust_the_slots() {
+    let fixture = Fixture::new(builder().slots(2));
+    let runtime = fixture.connect();
+    let hang = runtime.client::<Hang>().unwrap();
+    let _kept = [(); 2].map(|()| hang.submit(&FOR_LONG).unwrap());
+    fixture.crash(&runtime);
+    assert_eq!(
+        hang.call(&[0; 2]).unwrap_err().kind(),
+        ErrorKind::TicketsExhausted
+    );
+}
+
+#[test]
+fn a_shutdown_in_a_failover_returns_the_buffers() {
+    let fixture = Fixture::new(builder());
+    let runtime = fixture.connect();
+    let words = runtime.mapped_buffer::<u32>(64).unwrap();
+    let ticket = runtime
+        .client::<Scribble>()
+        .unwrap()
+        .submit_with(&KEY, words)
+        .unwrap();
+    thread::scope(|scope| {
+        let stopping = scope.spawn(|| runtime.shutdown(LONG));
+        sleep(SHORT / 3);
+        fixture.crash(&runtime);
+        stopping.join().unwrap().unwrap();
+    });
+    assert!(ticket.wait().unwrap_err().into_buffers().is_some());
+}

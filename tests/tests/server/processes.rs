@@ -272,3 +272,59 @@ fn only_the_servers_user_and_its_group_may_connect() {
     open(&fixture.socket, 0o666);
     assert!(outcome("4243").starts_with("the server belongs to user 0, and this process to 4000"));
 }
+
+#[test]
+fn a_dead_clients_handler_is_told_to_stop() {
+    if in_child() {
+        let runtime = connect().unwrap();
+        call::<Add>(&runtime, &1);
+        let _running = runtime.client::<Hang>().unwrap().submit(&[KEY, 0]).unwrap();
+        thread::sleep(Duration::from_millis(50));
+        println!("running");
+        return thread::sleep(LONG);
+    }
+    let fixture = Fixture::new(builder().lanes(1).kill_after(Some(Duration::from_secs(2))));
+    child_of(&fixture).spawn().line_after("running");
+    eventually("it has gone", || {
+        fixture.server.status().unwrap().clients().is_empty()
+    });
+    assert_eq!(call::<Add>(&fixture.connect(), &1), FIRST + 1);
+    assert_eq!(fixture.server.status().unwrap().failovers(), 0);
+}
+
+#[test]
+fn a_servers_death_is_noticed_though_its_forked_child_has_its_sockets() {
+    if in_child() {
+        let server = builder()
+            .serve(program(), env::var(SOCKET).unwrap())
+            .unwrap();
+        println!("serving");
+        eventually("the client is there", || {
+            !server.status().unwrap().clients().is_empty()
+        });
+        // SAFETY: the child only sleeps and ends.
+        unsafe {
+            let pid = libc::fork();
+            if pid == 0 {
+                libc::sleep(LONG.as_secs() as u32);
+                libc::_exit(0);
+            }
+            println!("forked: {pid}");
+        }
+        return thread::sleep(LONG);
+    }
+    let (_deadline, folder) = (deadline(), tempfile::tempdir().unwrap());
+    let socket = folder.path().join("a");
+    let mut server = Rerun::this_test().env(SOCKET, &socket).spawn();
+    server.line_after("serving");
+    let (runtime, forked) = (
+        Runtime::builder().connect(&socket).unwrap(),
+        server.line_after("forked: "),
+    );
+    drop(server);
+    eventually("the client knows", || runtime.health() == Health::Failed);
+    let next = builder().serve(program(), &socket);
+    assert!(is_running(&forked));
+    crate::signal(forked.parse().unwrap(), rustix::process::Signal::KILL);
+    next.unwrap();
+}

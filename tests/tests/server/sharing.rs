@@ -142,3 +142,21 @@ fn clients_come_and_go_while_another_is_served() {
     });
     assert_eq!(steady.stats().failovers(), 0);
 }
+
+#[test]
+fn a_batch_does_not_pass_one_clients_failure_to_another() {
+    let fixture = Fixture::new(builder());
+    let (good, bad) = (fixture.connect(), fixture.connect());
+    let [accepted, refused] = [&good, &bad].map(|runtime| runtime.client::<RefuseZero>().unwrap());
+    for _ in 0..5 {
+        let _busy = good
+            .client::<HangAcross>()
+            .unwrap()
+            .submit(&[KEY, 20_000])
+            .unwrap();
+        let tickets = [(); 3].map(|()| (accepted.submit(&1).unwrap(), refused.submit(&0).unwrap()));
+        for (accepted, refused) in tickets {
+            assert!(accepted.wait().is_ok() && refused.wait().is_err());
+        }
+    }
+}

@@ -275,3 +275,30 @@ fn garbage_on_the_socket_harms_no_other_client() {
     );
     assert_eq!(good.stats().failovers(), 0);
 }
+
+#[test]
+fn descriptors_that_are_never_read_are_bounded() {
+    let fixture = Fixture::new(builder().lanes(2));
+    let (good, clients) = (fixture.connect(), || {
+        fixture.server.status().unwrap().clients().len()
+    });
+    let deaf = [(); 32].map(|()| {
+        let raw = Raw::greeted(&fixture.socket);
+        raw.send(JOIN, None);
+        eventually("it has joined", || clients() == 2);
+        (0..6).for_each(|_| _ = raw.send(SHARE, None));
+        eventually("it is dropped", || clients() == 1);
+        raw
+    });
+    fails(
+        ServerStatus::query(&fixture.socket),
+        ErrorKind::Unavailable,
+        "32 connections",
+    );
+    fixture.crash(&good);
+    assert_eq!(call::<Add>(&good, &1), FIRST + 1);
+    drop(deaf);
+    eventually("others connect", || {
+        ServerStatus::query(&fixture.socket).is_ok()
+    });
+}

@@ -103,7 +103,9 @@ impl<T: Storable> Encoded<T> {
     /// If the bytes encode none. Zeros do, unless an enum in `T` has no variant with that tag.
     #[inline(always)]
     pub fn get(&self) -> Result<T, InvalidMessage> {
-        let bytes = (&raw const self.0).cast();
+        // SAFETY: it is a reference. Volatile, since a server's client can change its buffer meanwhile.
+        let copy = unsafe { (&raw const self.0).read_volatile() };
+        let bytes = (&raw const copy).cast();
         // SAFETY: this is a whole encoding, which is read only if it is valid.
         unsafe { T::__is_valid(bytes).then(|| T::__read(bytes)) }.ok_or(InvalidMessage)
     }

@@ -83,14 +83,12 @@ pub unsafe fn set_up(block: &BlockState, launch: &Launch, index: u32) {
 #[inline(always)]
 pub fn wipe_staging(block: &BlockState, launch: &Launch) {
     if platform::has_remote_lanes() && launch.remote_lanes > 0 {
-        // SAFETY: nothing uses that area before the barrier that starts the lease.
+        let (output, site) = (&block.output, &block.ending.panic_site);
+        // SAFETY: nothing uses those areas before the barrier that starts the lease.
         unsafe {
-            platform::copy(
-                block.output.ptr().cast(),
-                core::ptr::null(),
-                size_of_val(&block.output),
-            )
-        };
+            platform::copy(output.ptr().cast(), core::ptr::null(), size_of_val(output));
+            platform::copy(site.ptr().cast(), core::ptr::null(), size_of_val(site));
+        }
     }
 }
 

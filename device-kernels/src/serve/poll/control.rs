@@ -124,6 +124,7 @@ fn decide(block: &BlockState, orders: ControlWords, baton: Baton) {
     if !closing {
         if block.claim.wanted() {
             block.claim.let_go();
+            publish_held_up(block, false);
         }
         return;
     }

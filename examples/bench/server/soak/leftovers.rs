@@ -1,5 +1,6 @@
 //! What processes hold, and whether any is left.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -8,30 +9,42 @@ use anyhow::{Context, Result};
 use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
 use warpmail_examples::{STOP_LIMIT, resident_kib_of};
 
-#[derive(Debug, Default)]
+/// What one process holds.
+#[derive(Debug)]
 pub struct Holdings {
-    pub descriptors: usize,
+    /// How many descriptors it has of each kind of file.
+    descriptors: BTreeMap<String, usize>,
     /// Of the files that a server shares with its clients.
-    pub mappings: usize,
-    /// Of the first process, since the others are replaced all the time.
+    mappings: usize,
     pub resident_kib: i64,
 }
 
 impl Holdings {
-    pub fn of(pids: impl Iterator<Item = u32>) -> Result<Self> {
-        let mut all = Self::default();
-        for (index, pid) in pids.enumerate() {
-            all.descriptors += fs::read_dir(format!("/proc/{pid}/fd"))?.count();
-            all.mappings += (fs::read_to_string(format!("/proc/{pid}/maps"))?)
-                .matches("memfd:warpmail")
-                .count();
-            if index == 0 {
-                all.resident_kib = resident_kib_of(pid)
-                    .context("this system does not show resident memory")?
-                    as i64;
-            }
+    pub fn of(pid: u32) -> Result<Self> {
+        let mut descriptors = BTreeMap::new();
+        for entry in fs::read_dir(format!("/proc/{pid}/fd"))? {
+            let file = fs::read_link(entry?.path()).unwrap_or_default();
+            *descriptors
+                .entry(file.to_string_lossy().replace(char::is_numeric, ""))
+                .or_default() += 1;
         }
-        Ok(all)
+        let maps = fs::read_to_string(format!("/proc/{pid}/maps"))?;
+        Ok(Self {
+            descriptors,
+            mappings: maps.matches("memfd:warpmail").count(),
+            resident_kib: resident_kib_of(pid)
+                .context("this system does not show resident memory")?
+                as i64,
+        })
+    }
+
+    /// The descriptors and the mappings that it has beyond `before`.
+    pub fn beyond(&self, before: &Self) -> [usize; 2] {
+        let count = |of: &Self| of.descriptors.values().sum::<usize>();
+        [
+            count(self).saturating_sub(count(before)),
+            self.mappings.saturating_sub(before.mappings),
+        ]
     }
 }
 

@@ -135,8 +135,8 @@ impl Soak<'_> {
         self.start_server()
     }
 
-    /// What the server's processes hold with no client, once that has settled.
-    fn idle_holdings(&self) -> Result<Holdings> {
+    /// What the supervisor's process, the GPU process and the standby hold with no client.
+    fn idle_holdings(&self) -> Result<Vec<Holdings>> {
         let is_idle = |status: &ServerStatus| {
             status.clients().is_empty()
                 && status.gpu_pid().is_some()
@@ -145,11 +145,29 @@ impl Soak<'_> {
         let status = self.await_status(is_idle)?;
         let server = self.server.as_ref().map(Process::id);
         sleep(Duration::from_millis(300));
-        Holdings::of(
-            [server, status.gpu_pid(), status.standby_pid()]
-                .into_iter()
-                .flatten(),
-        )
+        let pids = [server, status.gpu_pid(), status.standby_pid()];
+        pids.into_iter().flatten().map(Holdings::of).collect()
+    }
+
+    /// The descriptors and the mappings that they have beyond `before`, once they have had time to let
+    /// go of the last clients, and how much the supervisor's process has grown.
+    fn leftovers(&self, before: &[Holdings]) -> Result<([usize; 2], i64)> {
+        let start = Instant::now();
+        loop {
+            let after = self.idle_holdings()?;
+            let each = after
+                .iter()
+                .zip(before)
+                .map(|(after, before)| after.beyond(before));
+            let left = each.fold([0; 2], |all, one| [all[0] + one[0], all[1] + one[1]]);
+            if left == [0; 2] {
+                return Ok((left, after[0].resident_kib - before[0].resident_kib));
+            }
+            ensure!(
+                start.elapsed() < STOP_LIMIT,
+                "something is left: {before:?} became {after:?}"
+            );
+        }
     }
 
     fn finish_clients(&mut self) -> Result<()> {
@@ -194,7 +212,7 @@ impl Args {
         let killed = self.kill_at_random(&mut soak)?;
         soak.await_replies()?;
         soak.finish_clients()?;
-        let after = soak.idle_holdings()?;
+        let ([descriptors, mappings], growth_kib) = soak.leftovers(&before)?;
         soak.server.take().context("there is no server")?.finish()?;
 
         let processes = leftovers::await_no_children();
@@ -202,15 +220,9 @@ impl Args {
         let gpu_kib = free_before
             .zip(free_after)
             .map_or(0, |(before, after)| before.saturating_sub(after) / 1024);
-        let (descriptors, mappings) = (
-            after.descriptors.saturating_sub(before.descriptors),
-            after.mappings.saturating_sub(before.mappings),
-        );
-        let (tally, is_socket_left) = (&soak.tally, socket.exists());
-        ensure!(
-            (descriptors, mappings, processes, is_socket_left) == (0, 0, false, false),
-            "something is left: {before:?} became {after:?}; a process: {processes}; the socket: {is_socket_left}"
-        );
+        ensure!(!processes, "a process is left");
+        ensure!(!socket.exists(), "the socket is left");
+        let tally = &soak.tally;
         Ok(row
             .with("seconds", start.elapsed().as_secs_f64())
             .with("clients_killed", killed[0])
@@ -223,10 +235,7 @@ impl Args {
             .with("wrong", tally.wrong)
             .with("descriptors_left", descriptors)
             .with("mappings_left", mappings)
-            .with(
-                "server_growth_kib",
-                after.resident_kib - before.resident_kib,
-            )
+            .with("server_growth_kib", growth_kib)
             .with("gpu_kib_left", gpu_kib))
     }
 

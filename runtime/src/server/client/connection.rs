@@ -59,8 +59,8 @@ impl Connection {
         let mut recovery = self.recovery.lock();
         recovery.resumed = Some(failovers);
         match self.hook.lock().clone() {
-            // Its thread may be waiting for a lane, and then runs the hook once more.
-            _ if recovery.restoring => self.mailbox().lanes.iter().for_each(Lane::let_restorer_in),
+            // That run's requests are refused, and its thread then runs the hook once more.
+            _ if recovery.restoring => {}
             None => self.open(&mut recovery),
             Some(hook) => {
                 let connection = self.clone();
@@ -157,7 +157,8 @@ impl Runtime {
     /// must not wait for another thread's, or use chains. The hook of a [`Server::connect`](crate::Server::connect)
     /// also runs before any other process's requests, for up to `start_timeout`.
     ///
-    /// After another failover meanwhile it runs again. Any other error of the hook fails the runtime.
+    /// After another failover meanwhile its requests fail, and it runs again from its start. Any other error
+    /// of the hook fails the runtime, as when uncollected tickets leave it no slot.
     pub fn on_failover(&self, hook: impl Fn(&Self) -> Result<()> + Send + Sync + 'static) {
         let link = self
             .server

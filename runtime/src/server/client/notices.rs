@@ -1,7 +1,9 @@
 //! The thread that acts on what the server says.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
+use std::time::Duration;
 
 use crossbeam::channel::Sender;
 
@@ -13,9 +15,13 @@ use crate::lane::{End, Lane, RequestId};
 use crate::mailbox::{Health, Mailbox};
 use crate::memory::Mapped;
 use crate::program::{Manifest, Operations};
+use crate::server::protocol::credentials::peer_has_ended;
 use crate::server::protocol::files::SharedFile;
 use crate::server::protocol::messages::{Culprit, Description, Notice, Outcome};
 use crate::server::protocol::rings::missing_files;
+use crate::sync::deadline;
+
+const LOOK_FOR_SERVER: Duration = Duration::from_secs(1);
 
 /// The answer to a request for a chunk: its number, the chunk's index, and its file.
 pub type SharedChunk = (u32, Outcome<u32>, Vec<SharedFile>);
@@ -50,7 +56,14 @@ impl Connection {
             )
         };
         let error = loop {
-            let heard = self.socket.receive_by(None).map_err(gone);
+            let heard = match self.socket.receive_by(deadline(LOOK_FOR_SERVER)) {
+                Err(cause)
+                    if cause.kind() == io::ErrorKind::TimedOut && !peer_has_ended(&self.socket) =>
+                {
+                    continue;
+                }
+                heard => heard.map_err(gone),
+            };
             match heard.and_then(|(notice, files)| self.obey(notice, files, chunks)) {
                 Ok(()) => self.mailbox().monitor.wake.notify(),
                 Err(error) => break error,

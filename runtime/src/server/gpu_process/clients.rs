@@ -86,8 +86,16 @@ impl Client {
                 .iter()
                 .for_each(|chunk| chunk.write((0, 0)));
             page.events.wipe();
+            page.control.stop.store(0, Relaxed);
             page.control.events_taken.store(0, Relaxed);
             page.events_dropped.store(0, Relaxed);
+        }
+    }
+
+    /// Stops its lanes, as it would itself if it had not died.
+    pub fn stop_handlers(&self, lanes: &[Lane]) {
+        for lane in &self.lanes {
+            lanes[*lane].page().control.stop.store(1, Release);
         }
     }
 

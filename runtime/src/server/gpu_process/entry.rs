@@ -7,7 +7,7 @@ use std::panic::catch_unwind;
 use std::process::Command;
 use std::sync::Arc;
 
-use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::process::{Signal, getegid, geteuid, getgid, getuid, set_parent_process_death_signal};
 
 use super::orders;
 use super::watch::fail;
@@ -29,6 +29,10 @@ pub fn command(socket: Socket) -> Result<Command> {
         let message = "a server starts its own executable again, and warpmail is in a shared library here: run `warpmail serve`, and connect to that";
         return Err(Error::new(ErrorKind::Unsupported, message));
     }
+    if has_raised_privileges() || getuid() != geteuid() || getgid() != getegid() {
+        let message = "a server starts its own executable again, and this one is setuid or setgid, or has file capabilities: run `warpmail serve`, and connect to that";
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
     // That name is this very file, even after an upgrade has replaced it.
     let mut command = Command::new("/proc/self/exe");
     command
@@ -39,11 +43,20 @@ pub fn command(socket: Socket) -> Result<Command> {
     Ok(command)
 }
 
+fn has_raised_privileges() -> bool {
+    // SAFETY: it takes one number.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
 extern "C" fn before_main() {
-    // SAFETY: the process has one thread. One with raised privileges takes no orders from its caller.
+    // SAFETY: the process has one thread.
     unsafe {
-        if libc::getenv(VARIABLE.as_ptr()).is_null() || libc::getauxval(libc::AT_SECURE) != 0 {
+        if libc::getenv(VARIABLE.as_ptr()).is_null() {
             return;
+        }
+        // Such a process takes no orders from its caller, and its `main` would start another.
+        if has_raised_privileges() {
+            libc::_exit(1);
         }
         libc::unsetenv(VARIABLE.as_ptr());
         libc::prctl(libc::PR_SET_NAME, NAME.as_ptr());

@@ -251,11 +251,12 @@ impl Process {
     /// Frees a client's memory once no kernel can touch it. `kill_after` bounds both waits.
     fn detach(&self, client: Arc<Client>) {
         let (mailbox, id) = (&self.runtime.mailbox, client.id);
+        client.stop_handlers(&mailbox.lanes);
         self.relay.remove(mailbox, id);
         self.wake();
         poll_until(None, || Arc::strong_count(&client) == 1);
         match Pause::begin(mailbox, Duration::MAX) {
-            Ok(pause) => drop((pause, client)),
+            Ok(pause) => drop((client, pause)),
             Err(error) => fail(&self.socket, error, None),
         }
         self.report(&Report::Detached { client: id });

@@ -171,13 +171,13 @@ fn grid_lane(mailbox: &Mailbox) -> &Lane {
 }
 
 impl State {
-    /// Takes at most one request from each client, and then the replies that have come.
+    /// Takes up to its share from each client, and then the replies that have come.
     #[inline]
     fn pass(&mut self, mailbox: &Mailbox) -> bool {
         let mut news = false;
         for at in 0..self.callers.len() {
             self.callers[at].obey(grid_lane(mailbox), &self.passed_on);
-            news |= self.pass_on(mailbox, at).is_some();
+            news |= (0..SHARE).map_while(|_| self.pass_on(mailbox, at)).count() > 0;
         }
         // The first turn goes round, or a lane with few slots would always be full for the last client.
         if news && self.callers.len() > 1 {
@@ -227,9 +227,17 @@ impl State {
                 mailbox.params.set(&self.params, 0);
             }
             let mut guard = grid_lane(mailbox).guard()?;
+            let (mut kind, client) = (guard.kind(op), caller.client.id);
+            // A batch shares its failure, so it has one client's requests.
+            if self
+                .passed_on
+                .back()
+                .is_some_and(|last| last.client != client)
+            {
+                kind.flags &= !RequestHead::BATCH;
+            }
             // SAFETY: the request suits its operation, and its buffers are kept until it is answered.
-            let id = unsafe { guard.push(guard.kind(op), &[], message, false) }?;
-            let client = caller.client.id;
+            let id = unsafe { guard.push(kind, &[], message, false) }?;
             self.passed_on.push_back(PassedOn {
                 client,
                 seq,

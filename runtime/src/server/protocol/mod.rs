@@ -1,5 +1,6 @@
 //! What a server's processes and its clients send each other.
 
+pub mod credentials;
 pub mod files;
 pub mod life;
 pub mod messages;

@@ -2,7 +2,7 @@
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
@@ -201,6 +201,14 @@ impl Socket {
             Ok(_) | Err(Errno::INTR) => Ok(()),
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// Whether the other end has read all that was sent, or has closed.
+    pub fn is_all_read(&self) -> bool {
+        let mut unread: libc::c_int = 0;
+        // SAFETY: on a socket this is `SIOCOUTQ`, which writes one `int`.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::TIOCOUTQ, &mut unread) };
+        unread == 0
     }
 
     /// Hangs up, even if a forked child has a copy of the descriptor. What has come can still be read.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
 use crate::server::gpu_process;
@@ -25,6 +25,8 @@ pub struct Child {
     pub heard_at: Instant,
     /// The deploys that it has yet to answer, and that it was given as a standby.
     pub catching_up: usize,
+    /// The clients that have gone, and whose memory it has yet to let go of.
+    pub detaching: usize,
 }
 
 impl Child {
@@ -41,6 +43,7 @@ impl Child {
             ready_at: None,
             heard_at: Instant::now(),
             catching_up: 0,
+            detaching: 0,
         };
         child.send(
             &Order::Start(Box::new(start)),
@@ -91,6 +94,10 @@ impl Child {
             {
                 Ok(()) => {}
                 Err((io::ErrorKind::WouldBlock, _)) => return,
+                // The user has too many descriptors in sockets, until somebody reads or closes one.
+                Err((_, cause)) if cause.raw_os_error() == Some(libc::ETOOMANYREFS) => {
+                    return std::thread::sleep(Duration::from_millis(1));
+                }
                 // Its last report may still be there to read.
                 Err((io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset, _)) => {}
                 Err((_, cause)) => self.broken = Some(Error::system("pass an order on", &cause)),

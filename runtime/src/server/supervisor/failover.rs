@@ -101,10 +101,13 @@ impl Supervisor {
                 outcome,
             } => {
                 if let Some(peer) = self.peer(client) {
-                    note_shared(peer, pid, chunk, outcome)?;
+                    note_shared(peer, pid, at == 0, chunk, outcome)?;
                 }
             }
-            Report::Detached { client } => self.releasing.retain(|(id, _)| at > 0 || *id != client),
+            Report::Detached { client } => {
+                self.processes.live[at].detaching -= 1;
+                self.releasing.retain(|(id, _)| at > 0 || *id != client);
+            }
             Report::Deployed(outcome) => match &mut self.processes.live[at].catching_up {
                 0 => self.finish_deploy(outcome.map_err(Into::into)),
                 behind => {
@@ -245,6 +248,7 @@ impl Supervisor {
         let (dying, processes) = (!self.processes.dying.is_empty(), &mut self.processes);
         if let Some(child) = processes.live.first_mut()
             && child.ready_at.is_some()
+            && child.catching_up == 0
             && processes.serving_since.is_none()
             && processes.backoff.is_over()
         {
@@ -305,14 +309,20 @@ fn note_attached(peer: &mut Peer, pid: u32, is_first: bool, outcome: Outcome<()>
     Ok(())
 }
 
-fn note_shared(peer: &mut Peer, pid: u32, index: usize, outcome: Outcome<()>) -> Result<()> {
+fn note_shared(
+    peer: &mut Peer,
+    pid: u32,
+    is_first: bool,
+    index: usize,
+    outcome: Outcome<()>,
+) -> Result<()> {
     let Some(chunk) = peer
         .client()
         .and_then(|client| client.chunks.get_mut(index))
     else {
         return Ok(());
     };
-    match (outcome, chunk.asked) {
+    match (outcome, chunk.asked.filter(|_| is_first)) {
         (Ok(()), _) => chunk.pinned_by.push(pid),
         (Err(_), None) if chunk.file.is_none() => {}
         (Err(error), None) => return Err(error.into()),

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,14 +10,13 @@ use rustix::io::Errno;
 use rustix::net::SocketAddrUnix;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::server::protocol::credentials::peer_has_ended;
 use crate::server::protocol::socket::{Socket, address};
 use crate::sync::{deadline, poll_until};
 
 const BACKLOG: i32 = 128;
 /// Ample for another server to finish making its socket in the same folder.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
-/// The most groups that a client is looked for in.
-const GROUPS: usize = 1024;
 
 /// Removes its socket when it is dropped.
 pub struct Listener {
@@ -79,8 +77,10 @@ impl Listener {
 }
 
 fn is_stale(address: &SocketAddrUnix) -> bool {
-    Socket::new()
-        .is_ok_and(|probe| rustix::net::connect(&probe, address) == Err(Errno::CONNREFUSED))
+    Socket::new().is_ok_and(|probe| match rustix::net::connect(&probe, address) {
+        Ok(()) => peer_has_ended(&probe),
+        Err(cause) => cause == Errno::CONNREFUSED,
+    })
 }
 
 impl Drop for Listener {
@@ -89,42 +89,4 @@ impl Drop for Listener {
             _ = fs::remove_file(&self.path);
         }
     }
-}
-
-/// Who is at the other end of a socket, as the kernel saw them when they connected.
-pub struct Credentials {
-    /// Zero if it is outside this namespace.
-    pub pid: u32,
-    pub user: u32,
-    pub groups: Vec<u32>,
-}
-
-impl Credentials {
-    pub fn of(socket: &Socket) -> io::Result<Self> {
-        let [pid, user, group] = socket_option(socket, libc::SO_PEERCRED, 3)?[..] else {
-            return Err(io::ErrorKind::InvalidData.into());
-        };
-        let mut groups = socket_option(socket, libc::SO_PEERGROUPS, GROUPS).unwrap_or_default();
-        groups.push(group);
-        Ok(Self { pid, user, groups })
-    }
-}
-
-/// An option that is at `most` so many words. rustix has no `SO_PEERGROUPS`, and refuses a pid of zero.
-fn socket_option(socket: &Socket, option: libc::c_int, most: usize) -> io::Result<Vec<u32>> {
-    let (mut words, mut len) = (vec![0_u32; most], 4 * most as libc::socklen_t);
-    // SAFETY: it writes at most `len` bytes, and then their count.
-    match unsafe {
-        libc::getsockopt(
-            socket.0.as_raw_fd(),
-            libc::SOL_SOCKET,
-            option,
-            words.as_mut_ptr().cast(),
-            &mut len,
-        )
-    } {
-        0 => words.truncate(len as usize / 4),
-        _ => return Err(io::Error::last_os_error()),
-    }
-    Ok(words)
 }

@@ -5,10 +5,13 @@ use std::time::{Duration, Instant};
 use crate::error::Error;
 use crate::server::protocol::files::SharedFile;
 use crate::server::protocol::messages::{Notice, greeting};
-use crate::server::protocol::socket::Socket;
+use crate::server::protocol::socket::{Packet, Socket};
 
 /// How long a connection that has not joined may take over each message.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The descriptors that a peer may leave unread. The kernel limits those of a user as it does open files.
+const UNREAD_FILES: usize = 8;
 
 /// What a peer may do besides calling, from the least to the most.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -76,6 +79,8 @@ pub struct Peer {
     pub deadline: Option<Instant>,
     /// It is to be dropped.
     pub closed: bool,
+    /// The descriptors that it was sent since its socket was last found empty.
+    sent_files: usize,
 }
 
 impl Peer {
@@ -86,6 +91,7 @@ impl Peer {
             socket,
             pid,
             rights,
+            sent_files: 0,
             stage: Stage::Ungreeted,
             deadline: Some(Instant::now() + IDLE_TIMEOUT),
         }
@@ -106,9 +112,24 @@ impl Peer {
         matches!(&self.stage, Stage::Client(client) if client.joined)
     }
 
-    /// One that has left its socket full is dropped, so that it holds nobody up.
+    /// At least as many descriptors as it has not read.
+    pub fn unread_files(&mut self) -> usize {
+        if self.sent_files > 0 && self.socket.is_all_read() {
+            self.sent_files = 0;
+        }
+        self.sent_files
+    }
+
+    /// One that leaves too much unread is dropped, so that it holds nobody up.
     pub fn tell(&mut self, notice: &Notice, files: Vec<SharedFile>) {
-        self.closed |= self.socket.send(notice, files).is_err();
+        let sent = Packet::of(notice, files).ok().filter(|packet| {
+            self.unread_files() + packet.files.len() <= UNREAD_FILES
+                && self.socket.send_packet(packet).is_ok()
+        });
+        match sent {
+            Some(packet) => self.sent_files += packet.files.len(),
+            None => self.closed = true,
+        }
     }
 
     pub fn refuse(&mut self, error: Error) {

@@ -3,14 +3,14 @@
 use std::time::Instant;
 use std::{io, mem};
 
-use rustix::process::{Pid, geteuid, test_kill_process};
+use rustix::process::geteuid;
 use warpmail_device::wire::CHUNKS;
 
 use super::child::Child;
-use super::listener::Credentials;
 use super::peer::{Attachment, Chunk, Client, Peer, Rights, Stage};
 use super::state::{Deploy, Supervisor};
 use crate::error::{Error, ErrorKind, Result};
+use crate::server::protocol::credentials::{Credentials, has_ended};
 use crate::server::protocol::files::{self, SharedFile};
 use crate::server::protocol::messages::{Notice, Order, Request, check_greeting};
 use crate::server::protocol::package::Package;
@@ -20,6 +20,8 @@ use crate::sync::{deadline, passed};
 
 /// The connections that have no lanes. One more takes the place of the oldest that waits for nothing.
 const VISITORS: usize = 64;
+/// With this many in [`Supervisor::deaf`] no connection is taken, so that failovers can still send files.
+const DEAF: usize = 32;
 
 fn denied(message: String) -> Error {
     Error::new(ErrorKind::Denied, message)
@@ -37,6 +39,13 @@ impl Supervisor {
             false => Rights::ReplaceWeights,
             true => Rights::ReplaceProgram,
         };
+        if self.deaf.len() >= DEAF {
+            let message = format!(
+                "{DEAF} connections that the server has dropped are still open and unread, which is the limit: close them"
+            );
+            return Peer::greet(0, socket, pid, rights)
+                .refuse(Error::new(ErrorKind::Unavailable, message));
+        }
         if user == own
             || self
                 .options
@@ -278,7 +287,9 @@ impl Supervisor {
             return Err(Error::new(ErrorKind::NoLane, message));
         }
         free.retain(|lane| !self.releasing.iter().any(|(_, lanes)| lanes.contains(lane)));
-        let Some(lanes) = free.get(..wanted) else {
+        // A standby that is starting would otherwise collect the memory of one client after another.
+        let lagging = (self.processes.live.iter()).any(|child| child.detaching > limit);
+        let Some(lanes) = free.get(..wanted).filter(|_| !lagging) else {
             return Ok(());
         };
         let (peer, lengths) = (&mut self.peers[at], |lanes| rings::lengths(&launch, lanes));
@@ -344,10 +355,7 @@ impl Supervisor {
     /// Drops the peers that have gone or taken too long, and moves the others on.
     pub fn tend_peers(&mut self, look_for_processes: bool) {
         for peer in &mut self.peers {
-            // A forked child keeps its parent's socket open.
-            let pid = Pid::from_raw(peer.pid as i32).filter(|_| look_for_processes);
-            peer.closed |=
-                pid.is_some_and(|pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH));
+            peer.closed |= look_for_processes && has_ended(peer.pid);
             if !peer.closed && !peer.has_joined() && passed(peer.deadline) {
                 let message = "the server gave up on the connection, which sent nothing or found no lane ready within its `start_timeout`";
                 peer.refuse(Error::new(ErrorKind::Timeout, message));
@@ -372,12 +380,17 @@ impl Supervisor {
             if let Some(lanes) = peer.client().map(|client| mem::take(&mut client.lanes)) {
                 tracing::info!(pid, ?lanes, "a client has gone");
                 let live = &mut self.processes.live;
-                live.iter_mut()
-                    .for_each(|child| child.send(&Order::Detach { client: id }, Vec::new()));
+                for child in &mut *live {
+                    child.send(&Order::Detach { client: id }, Vec::new());
+                    child.detaching += 1;
+                }
                 self.releasing
                     .extend((!live.is_empty()).then_some((id, lanes)));
             }
+            peer.stage = Stage::Idle;
+            self.deaf.push(peer);
         }
+        self.deaf.retain_mut(|peer| peer.unread_files() > 0);
     }
 }
 

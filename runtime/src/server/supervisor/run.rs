@@ -62,6 +62,7 @@ pub fn start(
         deploying: false,
         peers: Vec::new(),
         next_peer: 0,
+        deaf: Vec::new(),
         releasing: Vec::new(),
         processes: Default::default(),
         failovers: 0,
@@ -198,6 +199,14 @@ impl Supervisor {
         tracing::info!(?timeout, "the server is draining");
         (self.draining, self.listener) = (Some(deadline(timeout)), None);
         self.tell_clients(&Notice::Closing);
+        for peer in &mut self.peers {
+            if peer.client().is_some_and(|client| !client.joined) {
+                peer.refuse(Error::new(
+                    ErrorKind::Unavailable,
+                    "the server is shutting down",
+                ));
+            }
+        }
     }
 
     fn end(&mut self) {

@@ -34,6 +34,8 @@ pub struct Supervisor {
     pub deploying: bool,
     pub peers: Vec<Peer>,
     pub next_peer: u64,
+    /// Those that have been dropped, and keep their sockets open with descriptors unread.
+    pub deaf: Vec<Peer>,
     /// The clients that have gone, with the lanes that the first process has yet to let go of.
     pub releasing: Vec<(u64, Vec<usize>)>,
     pub processes: Processes,

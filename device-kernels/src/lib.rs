@@ -37,7 +37,7 @@ pub use handler::{
     Reply, Rows, RowsMut, Shared, Spread, Thread,
 };
 pub use math::Float;
-#[cfg(not(any(warpmail_serve, warpmail_builtin)))]
+#[cfg(not(any(warpmail_serve, warpmail_builtin, warpmail_sequence)))]
 pub use warpmail_derive::Message;
 
 /// What the macros and the runtime need. Nothing here is stable.
@@ -63,11 +63,14 @@ pub mod __private {
     pub use crate::handler::primitives::plan::{Declared, Kind, Plan, Planned, Sizes};
     #[cfg(not(target_arch = "nvptx64"))]
     pub use crate::handler::primitives::{
+        dimensions::Dimensions,
         matrix::Number,
         tensors::{Tensor, Tensors},
     };
     pub use crate::handler::primitives::{part::Memory, scratch::Scratch};
     pub use crate::handler::safety::{Check, OtherHandler, SafeHandler};
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub use crate::handler::sequence::{MOST_STAGES, Outline, Sequence, Stage, StageKind};
     pub use crate::handler::{BufferList, Seal, describe_operation, describe_program};
     pub use crate::wire::MAX_BATCH;
     #[cfg(not(target_arch = "nvptx64"))]
@@ -81,6 +84,21 @@ pub mod __private {
     /// The PTX of the built-in program.
     #[cfg(not(target_arch = "nvptx64"))]
     pub const BUILTIN_PTX: &str = include_str!("../ptx/builtin.ptx");
+    /// The PTX of [`Sequence`], with names in place of its sizes.
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub const SEQUENCE_PTX: &str = include_str!("../ptx/sequence.ptx");
+
+    #[cfg(not(target_arch = "nvptx64"))]
+    macro_rules! headers {
+        ($($name:literal)*) => { &[$(($name, include_str!(concat!("../include/", $name)))),*] };
+    }
+
+    /// The name and the text of each C++ header, for a compiler that reads no files.
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub const DEVICE_HEADERS: &[(&str, &str)] = headers!(
+        "warpmail.cuh" "warpmail/abi.cuh" "warpmail/after.cuh" "warpmail/contexts.cuh" "warpmail/enums.cuh"
+        "warpmail/messages.cuh" "warpmail/messages.hpp" "warpmail/program.cuh" "warpmail/targets.cuh" "warpmail/views.cuh"
+    );
 }
 
 /// The folder that holds this crate's source, which the build helper compiles for the GPU.

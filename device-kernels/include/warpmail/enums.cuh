@@ -32,7 +32,7 @@ struct Choice {
     static constexpr size_t count = sizeof...(VALUE);
 
     template <class... Data>
-    static __device__ void describe(Text& text, const char* names, size_t offset, size_t size, Data*...) {
+    static WARPMAIL_BOTH void describe(Text& text, const char* names, size_t offset, size_t size, Data*...) {
         text.letter('(');
         Layout<Tag>::describe(text);
         text.letter('@');
@@ -46,13 +46,13 @@ struct Choice {
     }
 
     template <class... Data>
-    static WARPMAIL_INLINE bool is_valid(const void* value, const Data*... data) {
+    static WARPMAIL_BOTH_INLINE bool is_valid(const void* value, const Data*... data) {
         const Tag tag = bits_at<Tag>(value);
         return (... || (tag == VALUE && Layout<Data>::is_valid(data)));
     }
 
     template <class... Data>
-    static WARPMAIL_INLINE void clear_padding(void* value, size_t size, Data*... data) {
+    static WARPMAIL_BOTH_INLINE void clear_padding(void* value, size_t size, Data*... data) {
         const Tag tag = bits_at<Tag>(value);
         (void)(... || (tag == VALUE && (clear(value, sizeof(Tag), offset_in(value, data)), Layout<Data>::clear_padding(data),
                                         clear(value, offset_in(value, data) + size_of<Data>, size), true)));
@@ -62,10 +62,10 @@ struct Choice {
 // What WARPMAIL_ENUM makes of its list.
 template <class Enum, Enum... VALUE>
 struct Enumerators : Choice<std::underlying_type_t<Enum>, static_cast<std::underlying_type_t<Enum>>(VALUE)...> {
-    static __device__ void describe_alone(Text& text, const char* names) {
+    static WARPMAIL_BOTH void describe_alone(Text& text, const char* names) {
         Enumerators::describe(text, names, sizeof(Enum), sizeof(Enum), (void(VALUE), static_cast<Nothing*>(nullptr))...);
     }
-    static WARPMAIL_INLINE bool has(const void* value) {
+    static WARPMAIL_BOTH_INLINE bool has(const void* value) {
         using Tag = std::underlying_type_t<Enum>;
         return (... || (bits_at<Tag>(value) == static_cast<Tag>(VALUE)));
     }
@@ -78,10 +78,10 @@ template <class T>
 struct Layout<T, decltype(void(warpmail_enumerators(static_cast<T**>(nullptr))))> : Plain {
     static constexpr bool is_plain = false;
 
-    static __device__ __noinline__ void describe(Text& text) {
+    static WARPMAIL_BOTH_CALLED void describe(Text& text) {
         EnumeratorsOf<T>::describe_alone(text, warpmail_names(static_cast<T**>(nullptr)));
     }
-    static WARPMAIL_INLINE bool is_valid(const void* value) { return EnumeratorsOf<T>::has(value); }
+    static WARPMAIL_BOTH_INLINE bool is_valid(const void* value) { return EnumeratorsOf<T>::has(value); }
 };
 
 // The layout of an enum with data. `Variants::visit(value, visitor)` gives the visitor its Choice,
@@ -91,18 +91,18 @@ struct LayoutWithData {
     static constexpr bool is_message = true;
     static constexpr bool is_plain = false;
 
-    static __device__ __noinline__ void describe(Text& text) {
+    static WARPMAIL_BOTH_CALLED void describe(Text& text) {
         // Only addresses are taken, so any aligned address will do for the value.
         T* value = aligned<T>(text.out);
         Variants::visit(value, [&](auto choice, const char* names, auto* first, auto*... others) {
             choice.describe(text, names, offset_in(value, first), sizeof(T), first, others...);
         });
     }
-    static WARPMAIL_INLINE bool is_valid(const void* value) {
+    static WARPMAIL_BOTH_INLINE bool is_valid(const void* value) {
         return Variants::visit(static_cast<T*>(const_cast<void*>(value)),
                                [&](auto choice, const char*, auto*... data) { return choice.is_valid(value, data...); });
     }
-    static WARPMAIL_INLINE void clear_padding(void* value) {
+    static WARPMAIL_BOTH_INLINE void clear_padding(void* value) {
         Variants::visit(static_cast<T*>(value),
                         [&](auto choice, const char*, auto*... data) { choice.clear_padding(value, sizeof(T), data...); });
     }
@@ -111,7 +111,7 @@ struct LayoutWithData {
 // The variants of the structs for which WARPMAIL_VARIANTS has declared `warpmail_variants`.
 struct DeclaredVariants {
     template <class T, class Visitor>
-    static WARPMAIL_INLINE auto visit(T* value, Visitor visitor) {
+    static WARPMAIL_BOTH_INLINE auto visit(T* value, Visitor visitor) {
         using Fields = decltype(warpmail_variants(static_cast<T**>(nullptr)));
         return static_cast<Fields*>(value)->warpmail_visit([&](const char*, auto& tag, auto&... data) {
             using Tag = std::remove_reference_t<decltype(tag)>;
@@ -126,11 +126,11 @@ struct Layout<T, decltype(void(warpmail_variants(static_cast<T**>(nullptr))))>
 
 struct StandardVariants {
     template <class T, class Visitor>
-    static WARPMAIL_INLINE auto visit(RustOption<T>* option, Visitor visitor) {
+    static WARPMAIL_BOTH_INLINE auto visit(RustOption<T>* option, Visitor visitor) {
         return visitor(Choice<uint8_t, 0, 1>{}, "None,Some", reinterpret_cast<Nothing*>(&option->value), &option->value);
     }
     template <class T, class E, class Visitor>
-    static WARPMAIL_INLINE auto visit(RustResult<T, E>* result, Visitor visitor) {
+    static WARPMAIL_BOTH_INLINE auto visit(RustResult<T, E>* result, Visitor visitor) {
         return visitor(Choice<uint8_t, 0, 1>{}, "Ok,Err", &result->value, &result->error);
     }
 };
@@ -158,7 +158,7 @@ constexpr bool match_their_tag<FieldTypes<Tag, Data...>, std::void_t<Enumerators
 // Makes the enum `Type` a message. Name every enumerator, in order, as in `Side::Buy`. Use it in the
 // enum's namespace.
 #define WARPMAIL_ENUM(Type, ...)                                                 \
-    WARPMAIL_INLINE const char* warpmail_names(Type**) { return #__VA_ARGS__; } \
+    WARPMAIL_BOTH_INLINE const char* warpmail_names(Type**) { return #__VA_ARGS__; } \
     ::warpmail::detail::Enumerators<Type, __VA_ARGS__> warpmail_enumerators(Type**)
 
 // Makes the struct `Type` an enum with data. It has a tag, whose type has a WARPMAIL_ENUM, and then an

@@ -4,7 +4,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "views.cuh"
+#include "targets.cuh"
 
 // Whoever uses these includes <cuda_fp16.h> or <cuda_bf16.h>.
 struct __half;
@@ -20,8 +20,8 @@ template <class T, size_t N>
 struct Array {
     T elements[N];
 
-    WARPMAIL_INLINE T& operator[](size_t index) { return elements[index]; }
-    WARPMAIL_INLINE const T& operator[](size_t index) const { return elements[index]; }
+    WARPMAIL_BOTH_INLINE T& operator[](size_t index) { return elements[index]; }
+    WARPMAIL_BOTH_INLINE const T& operator[](size_t index) const { return elements[index]; }
 };
 
 // Rust's `char`: a Unicode scalar value.
@@ -39,26 +39,26 @@ struct Text {
     char* out;
     uint32_t capacity, len;
 
-    WARPMAIL_INLINE void letter(char letter) {
+    WARPMAIL_BOTH_INLINE void letter(char letter) {
         if (len < capacity) out[len] = letter;
         len++;
     }
-    __device__ __noinline__ void words(const char* text) {
+    WARPMAIL_BOTH_CALLED void words(const char* text) {
         while (*text) letter(*text++);
     }
-    __device__ __noinline__ void number(uint64_t number) {
+    WARPMAIL_BOTH_CALLED void number(uint64_t number) {
         uint64_t unit = 1;
         while (unit <= number / 10) unit *= 10;
         for (; unit > 0; unit /= 10) letter('0' + number / unit % 10);
     }
     template <class Integer>
-    WARPMAIL_INLINE void integer(Integer value) {
+    WARPMAIL_BOTH_INLINE void integer(Integer value) {
         const bool negative = std::is_signed_v<Integer> && static_cast<int64_t>(value) < 0;
         if (negative) letter('-');
         number(negative ? 0 - static_cast<uint64_t>(value) : static_cast<uint64_t>(value));
     }
     // Writes the first of the comma-separated `names`, and returns the rest.
-    __device__ __noinline__ const char* name(const char* names) {
+    WARPMAIL_BOTH_CALLED const char* name(const char* names) {
         while (*names == ' ') names++;
         // `Side::Buy` is `Buy`, and `_0` is the first field of a tuple.
         for (const char* next = names; *next && *next != ','; next++) {
@@ -79,15 +79,15 @@ struct Plain {
     static constexpr bool is_plain = true;
 
     // Whether the bytes of `value` are a value of the type. Padding is ignored.
-    static WARPMAIL_INLINE bool is_valid(const void* value) { return true; }
+    static WARPMAIL_BOTH_INLINE bool is_valid(const void*) { return true; }
     // Zeroes the padding of `value`.
-    static WARPMAIL_INLINE void clear_padding(void* value) {}
+    static WARPMAIL_BOTH_INLINE void clear_padding(void*) {}
 };
 
 template <class T, class = void>
 struct Layout : Plain {
     static constexpr bool is_message = false;
-    static __device__ void describe(Text&) {}
+    static WARPMAIL_BOTH void describe(Text&) {}
 };
 
 template <class T>
@@ -97,7 +97,7 @@ constexpr bool is_number = std::is_same_v<T, float> || std::is_same_v<T, double>
 
 template <class T>
 struct Layout<T, std::enable_if_t<is_number<T>>> : Plain {
-    static __device__ void describe(Text& text) {
+    static WARPMAIL_BOTH void describe(Text& text) {
         text.letter(std::is_floating_point_v<T> ? 'f' : std::is_signed_v<T> ? 'i' : 'u');
         text.number(8 * sizeof(T));
     }
@@ -106,7 +106,7 @@ struct Layout<T, std::enable_if_t<is_number<T>>> : Plain {
 #define WARPMAIL_NAMED(Type, name)                                        \
     template <>                                                           \
     struct Layout<Type> : Plain {                                         \
-        static __device__ void describe(Text& text) { text.words(name); } \
+        static WARPMAIL_BOTH void describe(Text& text) { text.words(name); } \
     }
 WARPMAIL_NAMED(Nothing, "{}0");
 WARPMAIL_NAMED(__half, "f16");
@@ -117,7 +117,7 @@ WARPMAIL_NAMED(__uint128_t, "u128");
 
 // The bits at `place`, whatever the type there allows.
 template <class Bits>
-WARPMAIL_INLINE Bits bits_at(const void* place) {
+WARPMAIL_BOTH_INLINE Bits bits_at(const void* place) {
     Bits bits;
     memcpy(&bits, __builtin_assume_aligned(place, sizeof(Bits)), sizeof(Bits));
     return bits;
@@ -126,15 +126,15 @@ WARPMAIL_INLINE Bits bits_at(const void* place) {
 template <>
 struct Layout<bool> : Plain {
     static constexpr bool is_plain = false;
-    static __device__ void describe(Text& text) { text.words("bool"); }
-    static WARPMAIL_INLINE bool is_valid(const void* value) { return bits_at<uint8_t>(value) <= 1; }
+    static WARPMAIL_BOTH void describe(Text& text) { text.words("bool"); }
+    static WARPMAIL_BOTH_INLINE bool is_valid(const void* value) { return bits_at<uint8_t>(value) <= 1; }
 };
 
 template <>
 struct Layout<RustChar> : Plain {
     static constexpr bool is_plain = false;
-    static __device__ void describe(Text& text) { text.words("char"); }
-    static WARPMAIL_INLINE bool is_valid(const void* value) {
+    static WARPMAIL_BOTH void describe(Text& text) { text.words("char"); }
+    static WARPMAIL_BOTH_INLINE bool is_valid(const void* value) {
         const uint32_t bits = bits_at<uint32_t>(value);
         return bits < 0xd800 || (bits >= 0xe000 && bits < 0x110000);
     }
@@ -145,19 +145,19 @@ struct Layout<T[N]> {
     static constexpr bool is_message = Layout<T>::is_message && size_of<T> > 0;
     static constexpr bool is_plain = Layout<T>::is_plain;
 
-    static __device__ void describe(Text& text) {
+    static WARPMAIL_BOTH void describe(Text& text) {
         text.letter('[');
         Layout<T>::describe(text);
         text.letter(';');
         text.number(N);
         text.letter(']');
     }
-    static WARPMAIL_INLINE bool is_valid(const void* value) {
+    static WARPMAIL_BOTH_INLINE bool is_valid(const void* value) {
         bool all = true;
         for (size_t at = 0; !is_plain && at < N; at++) all &= Layout<T>::is_valid(static_cast<const T*>(value) + at);
         return all;
     }
-    static WARPMAIL_INLINE void clear_padding(void* value) {
+    static WARPMAIL_BOTH_INLINE void clear_padding(void* value) {
         for (size_t at = 0; !is_plain && at < N; at++) Layout<T>::clear_padding(static_cast<T*>(value) + at);
     }
 };
@@ -166,17 +166,19 @@ template <class T, size_t N>
 struct Layout<Array<T, N>> : Layout<T[N]> {};
 
 // Zeroes the bytes of `value` from offset `from` to offset `to`.
-WARPMAIL_INLINE void clear(void* value, size_t from, size_t to) {
+WARPMAIL_BOTH_INLINE void clear(void* value, size_t from, size_t to) {
     if (from < to) memset(static_cast<char*>(value) + from, 0, to - from);
 }
 
-WARPMAIL_INLINE size_t offset_in(const void* value, const void* field) {
+WARPMAIL_BOTH_INLINE size_t offset_in(const void* value, const void* field) {
     return static_cast<const char*>(field) - static_cast<const char*>(value);
 }
 
 // The braces make an array take one initialiser, and nvcc remarks on them around any other field.
+#ifdef __CUDACC__
 #pragma nv_diagnostic push
 #pragma nv_diag_suppress 991
+#endif
 template <class Void, class T, class... Field>
 constexpr bool starts_with = false;
 template <class T, class... Field>
@@ -186,7 +188,9 @@ template <class Void, class T, class... Field>
 constexpr bool has_more = false;
 template <class T, class... Field>
 constexpr bool has_more<std::void_t<decltype(T{{std::declval<Field>()}..., {}})>, T, Field...> = true;
+#ifdef __CUDACC__
 #pragma nv_diagnostic pop
+#endif
 
 template <class... Field>
 struct FieldTypes {
@@ -197,7 +201,7 @@ struct FieldTypes {
 
     // Whether these are all the fields of T. One that is left out would be taken for padding.
     template <class T>
-    static __host__ __device__ constexpr bool are_all_of() {
+    static WARPMAIL_BOTH constexpr bool are_all_of() {
         if constexpr (bytes == sizeof(T)) {
             return true;
         } else {
@@ -208,7 +212,7 @@ struct FieldTypes {
 };
 
 template <class... Field>
-__host__ __device__ FieldTypes<Field...> field_types(Field&...);
+WARPMAIL_BOTH FieldTypes<Field...> field_types(Field&...);
 
 // A struct for which WARPMAIL_MESSAGE has declared `warpmail_fields`.
 template <class T>
@@ -218,7 +222,7 @@ struct Layout<T, std::void_t<decltype(warpmail_fields(static_cast<T**>(nullptr))
     static constexpr bool is_message = true;
     static constexpr bool is_plain = Types::are_plain && Types::bytes == sizeof(T);
 
-    static __device__ __noinline__ void describe(Text& text) {
+    static WARPMAIL_BOTH_CALLED void describe(Text& text) {
         // Only the fields' addresses are taken, so any aligned address will do for the value.
         Fields* value = aligned<Fields>(text.out);
         value->warpmail_visit([&](const char* names, auto&... fields) {
@@ -230,12 +234,12 @@ struct Layout<T, std::void_t<decltype(warpmail_fields(static_cast<T**>(nullptr))
             text.number(sizeof(T));
         });
     }
-    static WARPMAIL_INLINE bool is_valid(const void* value) {
+    static WARPMAIL_BOTH_INLINE bool is_valid(const void* value) {
         return static_cast<Fields*>(const_cast<void*>(value))->warpmail_visit([](const char*, auto&... fields) {
             return (true & ... & Layout<std::remove_reference_t<decltype(fields)>>::is_valid(&fields));
         });
     }
-    static WARPMAIL_INLINE void clear_padding(void* value) {
+    static WARPMAIL_BOTH_INLINE void clear_padding(void* value) {
         size_t end = 0;
         static_cast<Fields*>(value)->warpmail_visit([&](const char*, auto&... fields) {
             ((clear(value, end, offset_in(value, &fields)),
@@ -248,7 +252,7 @@ struct Layout<T, std::void_t<decltype(warpmail_fields(static_cast<T**>(nullptr))
 };
 
 template <class T>
-__device__ void describe(Text& text) {
+WARPMAIL_BOTH void describe(Text& text) {
     static_assert(Layout<T>::is_message,
                   "this type cannot be sent to or from the GPU: use fixed-width integers, floats, bool, "
                   "arrays, or a type declared with WARPMAIL_MESSAGE, WARPMAIL_ENUM or WARPMAIL_VARIANTS");
@@ -264,7 +268,7 @@ __device__ void describe(Text& text) {
     struct warpmail_fields_of_##Type : Type {                                                           \
         auto warpmail_types() -> decltype(::warpmail::detail::field_types(__VA_ARGS__));                \
         template <class WarpmailVisitor>                                                                \
-        WARPMAIL_INLINE auto warpmail_visit(WarpmailVisitor warpmail_visitor) {                         \
+        WARPMAIL_BOTH_INLINE auto warpmail_visit(WarpmailVisitor warpmail_visitor) {                    \
             return warpmail_visitor(#__VA_ARGS__, __VA_ARGS__);                                         \
         }                                                                                               \
     };                                                                                                  \

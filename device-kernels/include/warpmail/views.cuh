@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "abi.cuh"
+#include "targets.cuh"
 
 #define WARPMAIL_INLINE __device__ __forceinline__
 
@@ -13,12 +14,6 @@ namespace detail {
 
 __host__ __device__ constexpr uint64_t outcome(uint32_t status, size_t value) {
     return uint64_t{status} << 32 | (value > UINT32_MAX ? UINT32_MAX : value);
-}
-
-// Tells the compiler what the serve loop promises, so that it uses wide accesses.
-template <class T>
-WARPMAIL_INLINE T* aligned(const void* place) {
-    return static_cast<T*>(__builtin_assume_aligned(place, 16));
 }
 
 }  // namespace detail

@@ -65,7 +65,10 @@ impl<P: Handlers> AfterCall<P> {
             } else if !self.begins {
                 catch_up::<P::Weights, PlanOf<P>>();
             } else {
-                part::begin_lease::<PlanOf<P>>(self.begins(const { P::PLAN.in_grid }, 0));
+                part::begin_lease(
+                    const { P::PLAN.parts() },
+                    self.begins(const { P::PLAN.in_grid }, 0),
+                );
             }
         }
     }

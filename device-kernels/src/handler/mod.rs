@@ -25,6 +25,8 @@ mod program_macro;
 mod reduce;
 mod report;
 pub mod safety;
+#[cfg(any(not(target_arch = "nvptx64"), warpmail_sequence))]
+pub mod sequence;
 mod shared;
 #[cfg(not(target_arch = "nvptx64"))]
 pub mod testing;

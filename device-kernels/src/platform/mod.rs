@@ -24,6 +24,17 @@ pub(crate) fn whole_grid_on_one_thread() -> bool {
 /// that their addresses are constants too.
 #[inline(always)]
 pub(crate) fn repeat(count: u32, mut body: impl FnMut(u32)) {
+    // There the count is not known yet, and every form would be compiled. This one unrolls up to two.
+    if cfg!(warpmail_sequence) {
+        if count > 0 {
+            body(0);
+        }
+        for number in 1..count {
+            keep_rolled();
+            body(number);
+        }
+        return;
+    }
     if count > 3 || workers::THREADS == 1 {
         for number in 0..count {
             keep_rolled();

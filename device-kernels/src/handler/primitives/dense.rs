@@ -4,8 +4,9 @@ use core::marker::PhantomData;
 
 use super::activation::Activation;
 use super::context::{Context, PlanIn, outputs, whole};
+use super::dimensions::{Dimensions, First, HasSizes, Placed, Under};
 use super::layers::Layer;
-use super::matrix::{Matrix, Shaped, Weight};
+use super::matrix::{Shaped, Weight};
 use super::multiply::{Held, sums_of};
 use super::part::{self, Memory, Stored};
 use super::plan::{Kind, Planned, Sizes, Split};
@@ -34,16 +35,9 @@ impl<W: Weight, const IN: usize, const OUT: usize, const BIAS: bool> Layer
     }
 }
 
-/// The layer `L` under the plan `P`.
-struct Rows<L, P>(PhantomData<(L, P)>);
-
-impl<W: Weight, const IN: usize, const OUT: usize, const BIAS: bool, P: Planned> Shaped
-    for Rows<Dense<W, IN, OUT, BIAS>, P>
+impl<W: Weight, const IN: usize, const OUT: usize, const BIAS: bool> HasSizes
+    for Dense<W, IN, OUT, BIAS>
 {
-    const MATRIX: Matrix = Dense::<W, IN, OUT, BIAS>::SIZES.first(P::PLAN.blocks);
-}
-
-impl<W: Weight, const IN: usize, const OUT: usize, const BIAS: bool> Dense<W, IN, OUT, BIAS> {
     const SIZES: Sizes = Sizes {
         number: W::STORED,
         inputs: IN,
@@ -52,7 +46,9 @@ impl<W: Weight, const IN: usize, const OUT: usize, const BIAS: bool> Dense<W, IN
         depth: 1,
         has_bias: BIAS,
     };
+}
 
+impl<W: Weight, const IN: usize, const OUT: usize, const BIAS: bool> Dense<W, IN, OUT, BIAS> {
     #[inline(always)]
     fn split<P: Planned>() -> Split {
         const { Self::SIZES.split(P::PLAN.blocks) }
@@ -73,9 +69,14 @@ impl<W: Weight, const IN: usize, const OUT: usize, const BIAS: bool> Dense<W, IN
         unsafe {
             let (out, offset) = outputs(cx, &self.memory, Self::split::<PlanIn<'a, C>>())?;
             let to = self.memory.scratch.plus(offset);
-            self.compute::<PlanIn<'a, C>>(input, activation, to, |unit, word| {
-                to.word(unit).write([word])
-            });
+            compute::<Under<Self, PlanIn<'a, C>>>(
+                &self.memory,
+                input.as_ptr(),
+                #[inline(always)]
+                |value| activation.of(value),
+                to,
+                |unit, word| to.word(unit).write([word]),
+            );
             Ok(out)
         }
     }
@@ -97,9 +98,14 @@ impl<W: Weight, const IN: usize, const OUT: usize, const BIAS: bool> Dense<W, IN
             let first = out.place.cast::<u32>();
             // SAFETY: the block has all the units, and `out` is borrowed in all its threads.
             unsafe {
-                self.compute::<PlanIn<'a, C>>(input, activation, Scratch::NONE, |unit, word| {
-                    first.add(unit as usize).write(word)
-                })
+                compute::<Under<Self, PlanIn<'a, C>>>(
+                    &self.memory,
+                    input.as_ptr(),
+                    #[inline(always)]
+                    |value| activation.of(value),
+                    Scratch::NONE,
+                    |unit, word| first.add(unit as usize).write(word),
+                )
             };
             return Ok(());
         }
@@ -108,56 +114,50 @@ impl<W: Weight, const IN: usize, const OUT: usize, const BIAS: bool> Dense<W, IN
         whole(cx, &self.memory).used = used;
         Ok(())
     }
+}
 
-    /// Leaves the outputs at `to`, or gives them to `keep` if the block has all the units.
-    ///
-    /// # Safety
-    /// All blocks call this, and `to` has room for the split.
-    #[inline(always)]
-    unsafe fn compute<P: Planned>(
-        &self,
-        input: &[f32; IN],
-        activation: Activation,
-        to: Scratch,
-        keep: impl Fn(u32, u32),
-    ) {
-        let (memory, split, sums) = (
-            &self.memory,
-            Self::split::<P>(),
-            part::sums::<P>(self.memory.scratch),
-        );
-        let start = memory.place.hot as u32;
-        let biases = start + const { Rows::<Self, P>::MATRIX.bytes() as u32 };
-        let end = biases + const { Self::SIZES.bias_bytes(P::PLAN.blocks) as u32 };
-        // SAFETY: the caller's promise, and the plan has put the matrix and the biases there.
-        unsafe {
-            let exchange = Exchange::of(split, [to; 2]);
-            for rank in part::ranks::<P>(split) {
-                let held = Held::<Rows<Self, P>>::load(Stored::new::<P>(
-                    memory.scratch,
-                    rank,
-                    start..end,
-                    end,
-                ));
-                let biases = Stored::new::<P>(memory.scratch, rank, biases..end, end);
-                let outputs = Outputs::new(split, rank, exchange, |unit| biases.floats(unit)[0]);
-                held.times(input.as_ptr(), sums);
-                outputs.send(
-                    #[inline(always)]
-                    |unit, bias, _| {
-                        activation
-                            .of(sums_of::<Rows<Self, P>>(sums, unit, 1)[0] + bias)
-                            .to_bits()
-                    },
-                    #[inline(always)]
-                    |unit, word| {
-                        if split.each <= OUT || unit < OUT as u32 {
-                            keep(unit, word);
-                        }
-                    },
-                );
-            }
-            exchange.receive();
+/// Leaves the outputs of the layer `L` at `to`, or gives them to `keep` if the block has all the units.
+///
+/// # Safety
+/// All blocks call this, with the layer's memory and its inputs, and `to` has room for the split.
+#[inline(always)]
+pub unsafe fn compute<L: Placed>(
+    memory: &Memory,
+    input: *const f32,
+    activate: impl Fn(f32) -> f32,
+    to: Scratch,
+    keep: impl Fn(u32, u32),
+) {
+    let Dimensions {
+        units,
+        split,
+        bias_bytes,
+        parts,
+        ..
+    } = L::dimensions();
+    let (sums, start) = (part::sums(parts, memory.scratch), memory.place.hot as u32);
+    let biases = start + First::<L>::matrix().bytes() as u32;
+    let end = biases + bias_bytes as u32;
+    // SAFETY: the caller's promise, and the plan has put the matrix and the biases there.
+    unsafe {
+        let exchange = Exchange::of(split, [to; 2]);
+        for rank in part::ranks(parts, split) {
+            let held =
+                Held::<First<L>>::load(Stored::new(parts, memory.scratch, rank, start..end, end));
+            let biases = Stored::new(parts, memory.scratch, rank, biases..end, end);
+            let outputs = Outputs::new(split, rank, exchange, |unit| biases.floats(unit)[0]);
+            held.times(input, sums);
+            outputs.send(
+                #[inline(always)]
+                |unit, bias, _| activate(sums_of::<First<L>>(sums, unit, 1)[0] + bias).to_bits(),
+                #[inline(always)]
+                |unit, word| {
+                    if split.each <= units || unit < units as u32 {
+                        keep(unit, word);
+                    }
+                },
+            );
         }
+        exchange.receive();
     }
 }

@@ -38,7 +38,15 @@ pub trait Layer: Sized + 'static {
     /// Writes its line of the manifest, if it is no table.
     #[inline(always)]
     fn describe(text: &mut Text, name: &str) {
-        let (words, numbers) = match Self::KIND {
+        Self::KIND.describe(text, name);
+    }
+}
+
+impl Kind {
+    /// Writes the manifest's line for a layer called `name`, if it is no table.
+    #[inline(always)]
+    pub fn describe(&self, text: &mut Text, name: &str) {
+        let (words, numbers) = match *self {
             Kind::Table(..) => return,
             Kind::Norm(width) => ([" norm ", "f32"], [width, width, 1, 1]),
             Kind::Matrices(sizes) => {

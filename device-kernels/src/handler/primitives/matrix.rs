@@ -13,6 +13,7 @@ pub const HELD: usize = 12;
 
 /// How a weight is stored.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(usize)]
 pub enum Number {
     /// `f32`.
     F32,
@@ -24,6 +25,7 @@ pub enum Number {
 
 impl Number {
     /// Its size.
+    #[inline(always)]
     pub const fn bytes(self) -> usize {
         if matches!(self, Self::F32) { 4 } else { 2 }
     }
@@ -71,6 +73,7 @@ weights!(f32 = F32, F16 = F16, Bf16 = Bf16);
 
 /// The layout of some rows and columns.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub struct Matrix {
     pub number: Number,
     pub columns: usize,
@@ -87,7 +90,15 @@ pub struct Matrix {
 
 /// Carries a [`Matrix`] to code that is unrolled to suit it.
 pub trait Shaped {
-    const MATRIX: Matrix;
+    const NUMBER: Number;
+
+    fn matrix() -> Matrix;
+}
+
+/// The least power of two from `count` up, which is not zero. `core`'s has a branch, which hides a constant.
+#[inline(always)]
+pub const fn power_of_two_from(count: u32) -> u32 {
+    1 << (32 - (count - 1).leading_zeros())
 }
 
 /// `count` as a number of equal batches of at most `most`, and their size.
@@ -135,50 +146,60 @@ impl Matrix {
         4 * tiles * steps + self.tile_batches * steps + 2 * tiles + self.slices * tiles.div_ceil(2)
     }
 
+    #[inline(always)]
     pub const fn groups(&self) -> usize {
         WARPS / self.slices
     }
 
+    #[inline(always)]
     pub const fn batches(&self) -> usize {
         self.tile_batches * self.step_batches
     }
 
     /// The 16-byte reads in a chunk.
+    #[inline(always)]
     pub const fn reads(&self) -> usize {
         self.number.bytes() / 2
     }
 
     /// The bytes of one read by a whole warp.
+    #[inline(always)]
     pub const fn read_bytes(&self) -> usize {
         4 * self.pairs * 16
     }
 
     /// The bytes of one warp's batch.
+    #[inline(always)]
     pub const fn batch_bytes(&self) -> usize {
         self.tiles * self.steps * self.reads() * self.read_bytes()
     }
 
+    #[inline(always)]
     pub const fn bytes(&self) -> usize {
         self.batches() * WARPS * self.batch_bytes()
     }
 
     /// The rows with their padding, as a multiple of 4.
+    #[inline(always)]
     pub const fn all_rows(&self) -> usize {
         (self.groups() * self.tile_batches * self.tiles * self.pairs * 2).next_multiple_of(4)
     }
 
     /// The columns with their padding.
+    #[inline(always)]
     pub const fn all_columns(&self) -> usize {
         self.slices * self.step_batches * self.steps * 16
     }
 
     /// The shared memory for each slice's sum of each row.
+    #[inline(always)]
     pub const fn sums_bytes(&self) -> usize {
         self.slices * self.all_rows() * 4
     }
 
     /// The shared memory behind the sums in which inputs are made ready for the tensor cores. Zero if a
     /// warp has too little to do for that to pay.
+    #[inline(always)]
     pub const fn inputs_bytes(&self) -> usize {
         let pays = self.batches() * self.tiles * self.steps >= 6 && self.all_columns() <= 4096;
         (pays && matches!(self.number, Number::F16)) as usize * 4 * self.all_columns()

@@ -8,6 +8,7 @@ pub mod activation;
 pub mod cells;
 pub mod context;
 pub mod dense;
+pub mod dimensions;
 pub mod layers;
 pub mod matrix;
 mod multiply;
@@ -18,7 +19,8 @@ pub mod recurrent;
 pub mod scratch;
 mod select;
 mod share;
-mod streams;
+pub mod step;
+pub mod streams;
 pub mod table;
 #[cfg(not(target_arch = "nvptx64"))]
 pub mod tensors;

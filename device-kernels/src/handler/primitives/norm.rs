@@ -4,7 +4,7 @@ use super::activation::exp;
 use super::context::{Context, PlanIn, whole};
 use super::layers::Layer;
 use super::part::{self, Memory, Stored};
-use super::plan::{Kind, Split};
+use super::plan::{Kind, Parts, Planned, Split};
 use crate::handler::{Block, Failure, Handlers, Shared};
 use crate::math::Float;
 
@@ -36,26 +36,53 @@ impl<const N: usize> LayerNorm<N> {
         input: &[f32; N],
         epsilon: f32,
     ) -> Result<Shared<'a, [f32; N]>, Failure> {
-        let (block, share) = (whole(cx, &self.0), 1.0 / N as f32);
-        // SAFETY: the loop below writes every element.
-        let out = unsafe { block.raw_scratch::<f32>(N)? }.place.cast::<f32>();
-        let mean = share * block.fold_quickly(N, 0.0, |at| input[at], |a, b| a + b);
-        let square = |at: usize| (input[at] - mean) * (input[at] - mean);
-        let variance = share * block.fold_quickly(N, 0.0, square, |a, b| a + b);
-        let scale = 1.0 / Float::sqrt(variance + epsilon);
-        let rank = part::ranks::<PlanIn<'a, C>>(Split { blocks: 1, each: N }).start;
-        let (start, end) = (self.0.place.hot as u32, (self.0.place.hot + 16 * N) as u32);
-        let pairs = Stored::new::<PlanIn<'a, C>>(self.0.scratch, rank, start..end, end);
-        // SAFETY: the plan has put a pair there for each element, and each belongs to one thread.
+        let (block, parts) = (whole(cx, &self.0), const { PlanIn::<'a, C>::PLAN.parts() });
+        // SAFETY: that is this layer's memory, and `normalise` writes every element.
         unsafe {
-            block.in_parallel(N, |at| {
-                let [weight, bias, ..] = pairs.floats(at as u32);
-                out.add(at)
-                    .write((input[at] - mean) * scale * weight + bias);
-            });
+            let out = block.raw_scratch::<f32>(N)?.place.cast::<f32>();
+            normalise(block, parts, &self.0, input, epsilon, out);
             Ok(Shared::new(out.cast()))
         }
     }
+}
+
+/// Writes the norm of `input` to `out`.
+///
+/// # Safety
+/// That is the memory of a layer norm as wide as `input`, and `out` is scratch for as many floats.
+#[inline(always)]
+pub unsafe fn normalise<P: Handlers>(
+    block: &mut Block<'_, P>,
+    parts: Parts,
+    memory: &Memory,
+    input: &[f32],
+    epsilon: f32,
+    out: *mut f32,
+) {
+    let (len, share) = (input.len(), 1.0 / input.len() as f32);
+    let mean = share * block.fold_quickly(len, 0.0, |at| input[at], |a, b| a + b);
+    let square = |at: usize| (input[at] - mean) * (input[at] - mean);
+    let variance = share * block.fold_quickly(len, 0.0, square, |a, b| a + b);
+    let scale = 1.0 / Float::sqrt(variance + epsilon);
+    let rank = part::ranks(
+        parts,
+        Split {
+            blocks: 1,
+            each: len,
+        },
+    )
+    .start;
+    let (start, end) = (
+        memory.place.hot as u32,
+        (memory.place.hot + 16 * len) as u32,
+    );
+    let pairs = Stored::new(parts, memory.scratch, rank, start..end, end);
+    // SAFETY: the plan has put a pair there for each element, and each belongs to one thread.
+    block.in_parallel(len, |at| unsafe {
+        let [weight, bias, ..] = pairs.floats(at as u32);
+        out.add(at)
+            .write((input[at] - mean) * scale * weight + bias);
+    });
 }
 
 impl<P: Handlers> Block<'_, P> {

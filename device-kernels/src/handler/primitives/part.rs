@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::plan::{Place, Planned, Split};
+use super::plan::{Parts, Place, Split};
 use super::scratch::Scratch;
 use crate::abi;
 use crate::handler::barrier::sync;
@@ -11,11 +11,11 @@ use crate::platform::{self, whole_grid_on_one_thread};
 
 /// The ranks whose share of `split` this code computes: its own, or all if it runs alone.
 #[inline(always)]
-pub fn ranks<P: Planned>(split: Split) -> Range<u32> {
+pub fn ranks(parts: Parts, split: Split) -> Range<u32> {
     if whole_grid_on_one_thread() {
         return 0..split.blocks as u32;
     }
-    let rank = match const { P::PLAN.blocks } {
+    let rank = match parts.blocks {
         1 => 0,
         // SAFETY: layers are used only by a running handler, here and below.
         _ => (unsafe { abi::rank() }) & 0xffff,
@@ -34,13 +34,13 @@ pub struct Memory {
 
 /// Where the slices of a product leave their sums.
 #[inline(always)]
-pub fn sums<P: Planned>(scratch: Scratch) -> Scratch {
-    scratch.plus(const { P::PLAN.work_at() as u32 })
+pub fn sums(parts: Parts, scratch: Scratch) -> Scratch {
+    scratch.plus(parts.work_at as u32)
 }
 
 #[inline(always)]
-fn part<P: Planned>(rank: u32) -> *const u8 {
-    let start = const { P::PLAN.parts_at() } + rank as usize * const { P::PLAN.part_bytes() };
+fn part(parts: Parts, rank: u32) -> *const u8 {
+    let start = parts.parts_at + rank as usize * parts.part_bytes;
     // SAFETY: see `ranks`.
     aligned(unsafe { abi::weights() }.cast_mut()).wrapping_add(start)
 }
@@ -61,13 +61,13 @@ impl Stored {
     /// `bytes` of the part of `rank`, among others that end at `end`. If all those are cached, the
     /// driver's compiler can tell, even where `bytes` is no constant.
     #[inline(always)]
-    pub fn new<P: Planned>(scratch: Scratch, rank: u32, bytes: Range<u32>, end: u32) -> Self {
+    pub fn new(parts: Parts, scratch: Scratch, rank: u32, bytes: Range<u32>, end: u32) -> Self {
         // SAFETY: see `ranks`.
         let cache = unsafe { abi::cache_bytes() };
         let fits = |end: u32| platform::opaque(u32::from(end <= cache));
         Self {
-            in_device: part::<P>(rank).wrapping_add(bytes.start as usize),
-            in_cache: scratch.plus(const { P::PLAN.cache_at() as u32 } + bytes.start),
+            in_device: part(parts, rank).wrapping_add(bytes.start as usize),
+            in_cache: scratch.plus(parts.cache_at as u32 + bytes.start),
             cached: fits(end) | fits(bytes.end),
         }
     }
@@ -118,8 +118,8 @@ impl Stored {
 /// # Safety
 /// All threads of the block call this, before the lease's first request.
 #[inline(always)]
-pub unsafe fn begin_lease<P: Planned>(runs_layers: bool) {
-    let (work, end) = const { (P::PLAN.work_at(), P::PLAN.scratch_bytes()) };
+pub unsafe fn begin_lease(parts: Parts, runs_layers: bool) {
+    let (work, end) = (parts.work_at, parts.scratch_bytes);
     // SAFETY: the host gives the block that scratch, and a cache that is no longer than a part.
     unsafe {
         platform::copy(
@@ -128,8 +128,8 @@ pub unsafe fn begin_lease<P: Planned>(runs_layers: bool) {
             end.saturating_sub(work),
         );
         if runs_layers {
-            let cache = abi::scratch().wrapping_add(const { P::PLAN.cache_at() });
-            platform::copy(cache, part::<P>(abi::rank()), abi::cache_bytes() as usize);
+            let cache = abi::scratch().wrapping_add(parts.cache_at);
+            platform::copy(cache, part(parts, abi::rank()), abi::cache_bytes() as usize);
         }
     }
     sync();

@@ -22,6 +22,7 @@ pub const UNIT_BYTES: usize = 32;
 
 /// How a layer's outputs, its *units*, are shared among blocks.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub struct Split {
     /// The blocks that have different units. With 1, every block has all.
     pub blocks: usize,
@@ -40,6 +41,7 @@ impl Split {
     }
 
     /// The units of all blocks, with padding.
+    #[inline(always)]
     pub const fn units(self) -> usize {
         self.blocks * self.each
     }
@@ -146,6 +148,7 @@ const fn max(a: usize, b: usize) -> usize {
 
 /// A number of bytes in each kind of memory: what a layer needs, or where its own start.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub struct Place {
     /// Among the tables.
     pub table: usize,
@@ -265,6 +268,20 @@ pub struct Plan {
     all: Place,
 }
 
+/// What running layers need of a [`Plan`], which has methods of these names.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Parts {
+    pub blocks: usize,
+    pub streams: usize,
+    pub stream_bytes: usize,
+    pub parts_at: usize,
+    pub part_bytes: usize,
+    pub work_at: usize,
+    pub scratch_bytes: usize,
+    pub cache_at: usize,
+}
+
 /// Carries a [`Plan`] to code that is compiled to suit it.
 pub trait Planned {
     /// The plan.
@@ -302,6 +319,20 @@ impl Plan {
             scratch,
             shard: declared.shard,
             all,
+        }
+    }
+
+    /// What running layers need of it.
+    pub const fn parts(&self) -> Parts {
+        Parts {
+            blocks: self.blocks,
+            streams: self.streams,
+            stream_bytes: self.stream_bytes(),
+            parts_at: self.parts_at(),
+            part_bytes: self.part_bytes(),
+            work_at: self.work_at(),
+            scratch_bytes: self.scratch_bytes(),
+            cache_at: self.cache_at(),
         }
     }
 

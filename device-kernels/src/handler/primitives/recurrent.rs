@@ -1,21 +1,18 @@
-//! Stacks of LSTM and GRU layers, one step at a time.
+//! Stacks of LSTM and GRU layers, as handlers use them.
 
-use core::hint::cold_path;
 use core::marker::PhantomData;
 
 use super::cells::{Cell, GruCell, LstmCell};
 use super::context::{Context, PlanIn, outputs, whole};
+use super::dimensions::{HasSizes, Under};
 use super::layers::Layer;
-use super::matrix::{Shaped, Weight};
-use super::multiply::{Held, encode, sums_of};
-use super::part::{self, Memory};
+use super::matrix::Weight;
+use super::part::Memory;
 use super::plan::{Kind, Planned, Sizes};
-use super::scratch::Scratch;
-use super::share::{Exchange, Outputs};
-use super::streams::{First, Later, Stack, Stacked, Unit};
+use super::step::step;
+use super::streams::Stack;
 use crate::abi::status;
 use crate::handler::{Failure, Shared};
-use crate::platform::{repeat, warp};
 
 /// PyTorch's `LSTM(IN, UNITS, LAYERS)`, with weights of type `W`. Without `BIAS` it is `bias=False`.
 pub type Lstm<
@@ -78,7 +75,7 @@ pub struct Recurrent<
 }
 
 impl<C: Cell, W: Weight, const IN: usize, const UNITS: usize, const LAYERS: usize, const BIAS: bool>
-    Stacked for Recurrent<C, W, IN, UNITS, LAYERS, BIAS>
+    HasSizes for Recurrent<C, W, IN, UNITS, LAYERS, BIAS>
 {
     const SIZES: Sizes = Sizes {
         number: W::STORED,
@@ -104,7 +101,7 @@ impl<C: Cell, W: Weight, const IN: usize, const UNITS: usize, const LAYERS: usiz
     #[inline(always)]
     unsafe fn catch_up<P: Planned>(&self) {
         // SAFETY: the caller's promise.
-        unsafe { Stack::<Self, P>::new(&self.memory) }.catch_up();
+        unsafe { Stack::<Under<Self, P>>::new(&self.memory) }.catch_up();
     }
 }
 
@@ -137,8 +134,17 @@ impl<C: Cell, W: Weight, const IN: usize, const UNITS: usize, const LAYERS: usiz
         check::<PlanIn<'a, X>>(stream)?;
         // SAFETY: that is scratch for the split, all of whose outputs are written at once.
         unsafe {
-            let (out, offset) = outputs(cx, &self.memory, Stack::<Self, PlanIn<'a, X>>::SPLIT)?;
-            self.compute::<PlanIn<'a, X>>(stream as u32, input, self.memory.scratch.plus(offset));
+            let (out, offset) = outputs(
+                cx,
+                &self.memory,
+                Stack::<Under<Self, PlanIn<'a, X>>>::split(),
+            )?;
+            step::<Under<Self, PlanIn<'a, X>>>(
+                &self.memory,
+                stream as u32,
+                input.as_ptr(),
+                self.memory.scratch.plus(offset),
+            );
             Ok(out)
         }
     }
@@ -171,116 +177,9 @@ impl<C: Cell, W: Weight, const IN: usize, const UNITS: usize, const LAYERS: usiz
         whole(cx, &self.memory);
         check::<PlanIn<'a, X>>(stream)?;
         // SAFETY: the context is that of the program whose layer this is, and which has the stream.
-        unsafe { Stack::<Self, PlanIn<'a, X>>::new(&self.memory).make_ready(stream as u32, true) };
+        unsafe {
+            Stack::<Under<Self, PlanIn<'a, X>>>::new(&self.memory).make_ready(stream as u32, true)
+        };
         Ok(())
-    }
-
-    /// # Safety
-    /// All blocks call this, for a stream that the program has. `out` is scratch for the split.
-    #[inline(always)]
-    unsafe fn compute<P: Planned>(&self, stream: u32, input: &[f32; IN], out: Scratch) {
-        let (split, sums) = (
-            Stack::<Self, P>::SPLIT,
-            part::sums::<P>(self.memory.scratch),
-        );
-        // SAFETY: the caller's promise, and the plan has put the matrices there.
-        unsafe {
-            let stack = Stack::<Self, P>::new(&self.memory);
-            let to = |layer| {
-                [
-                    stack.outputs(layer),
-                    if Self::is_last(layer) {
-                        out
-                    } else {
-                        stack.outputs(layer)
-                    },
-                ]
-            };
-            let mut exchange = Exchange::of(split, to(0));
-            for rank in part::ranks::<P>(split) {
-                let held = Held::<First<Self, P>>::load(stack.input_matrix(rank, 0));
-                let units = stack.units(stream, 0, rank);
-                let fetch = move |at| Self::fetch(units, at);
-                // The stream is read while the product is worked out, so a step seldom waits for it.
-                let unready = stack.unready(stream, rank);
-                let mut outputs = Outputs::new(split, rank, exchange, fetch);
-                held.times(input.as_ptr(), sums);
-                if warp::any(unready != 0) {
-                    cold_path();
-                    stack.make_ready(stream, false);
-                    outputs = Outputs::new(split, rank, exchange, fetch);
-                }
-                Self::finish::<P, First<Self, P>>(outputs, sums, units, rank, 0, exchange);
-            }
-            repeat(
-                LAYERS as u32 - 1,
-                #[inline(always)]
-                |below| {
-                    let (before, layer, sums) = (exchange, below + 1, stack.later_sums());
-                    exchange = exchange.following(to(layer));
-                    for rank in part::ranks::<P>(split) {
-                        let held = Held::<Later<Self, P>>::load(stack.input_matrix(rank, layer));
-                        let units = stack.units(stream, layer, rank);
-                        let outputs =
-                            Outputs::new(split, rank, exchange, move |at| Self::fetch(units, at));
-                        before.receive();
-                        held.times_outputs(stack.outputs(below), sums);
-                        Self::finish::<P, Later<Self, P>>(
-                            outputs, sums, units, rank, layer, exchange,
-                        );
-                    }
-                },
-            );
-            stack.set_pending(Some(stream));
-            exchange.receive();
-        }
-    }
-
-    #[inline(always)]
-    fn is_last(layer: u32) -> bool {
-        layer == LAYERS as u32 - 1
-    }
-
-    #[inline(always)]
-    unsafe fn fetch(units: *const Unit, at: u32) -> ([f32; 4], f32) {
-        let unit = units.wrapping_add(at as usize);
-        // SAFETY: the caller passes a unit of its own block.
-        unsafe { ((*unit).ahead, (*unit).memory) }
-    }
-
-    /// Turns the `sums` of matrix `M` into the outputs of `layer`, and sends them.
-    #[inline(always)]
-    unsafe fn finish<P: Planned, M: Shaped>(
-        outputs: Outputs<([f32; 4], f32), impl Fn(u32) -> ([f32; 4], f32)>,
-        sums: Scratch,
-        units: *mut Unit,
-        rank: u32,
-        layer: u32,
-        exchange: Exchange,
-    ) {
-        let (split, is_last) = (Stack::<Self, P>::SPLIT, Self::is_last(layer));
-        // SAFETY: the caller has left the sums, and passes its block's units and the split's exchange.
-        unsafe {
-            outputs.send(
-                #[inline(always)]
-                |at, (ahead, memory), writes| {
-                    let (memory, output) =
-                        C::step(sums_of::<M>(sums, at, C::GATES as u32), ahead, memory);
-                    if writes {
-                        (*units.add(at as usize)).next_memory = memory;
-                    }
-                    let word = if is_last {
-                        output.to_bits()
-                    } else {
-                        encode(W::STORED, output)
-                    };
-                    let is_unit =
-                        split.units() == UNITS || rank * (split.each as u32) + at < UNITS as u32;
-                    if is_unit { word } else { 0 }
-                },
-                #[inline(always)]
-                |at, word| exchange.keep(at, [word]),
-            )
-        }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! No layer can panic, so their barriers are plain ones that look for none.
 
+use super::matrix::power_of_two_from;
 use super::plan::Split;
 use super::scratch::Scratch;
 use crate::abi::{self, GRID_COPIES};
@@ -167,7 +168,7 @@ impl<T: Copy, F: Fn(u32) -> T> Outputs<T, F> {
     /// The threads that have different units.
     #[inline(always)]
     fn width(split: Split) -> u32 {
-        (split.each as u32).next_power_of_two().min(THREADS)
+        power_of_two_from(split.each as u32).min(THREADS)
     }
 
     #[inline(always)]

@@ -5,21 +5,18 @@
 //! next step of any stream finds them ready, and a request that panics leaves no half a step behind.
 
 use core::marker::PhantomData;
+use core::ops::Range;
 
-use super::matrix::{Matrix, Shaped};
+use super::dimensions::{First, Later, Placed};
+use super::matrix::Shaped;
 use super::multiply::{Held, encode, sums_of};
 use super::part::{self, Memory, Stored};
-use super::plan::{Planned, Sizes, Split, UNIT_BYTES};
+use super::plan::{Split, UNIT_BYTES};
 use super::scratch::Scratch;
 use crate::abi;
 use crate::handler::shared::aligned;
 use crate::platform::workers::{self, sync};
 use crate::platform::{keep_rolled, spread};
-
-/// Carries the [`Sizes`] of a stack.
-pub trait Stacked {
-    const SIZES: Sizes;
-}
 
 /// What a stream keeps for one unit. Only the block that has the unit writes it.
 #[derive(Clone, Copy, Default)]
@@ -36,21 +33,8 @@ pub struct Unit {
 
 const _: () = assert!(size_of::<Unit>() == UNIT_BYTES);
 
-/// The matrix that takes the inputs of stack `S` under the plan `P`.
-pub struct First<S, P>(PhantomData<(S, P)>);
-/// Each of its others.
-pub struct Later<S, P>(PhantomData<(S, P)>);
-
-impl<S: Stacked, P: Planned> Shaped for First<S, P> {
-    const MATRIX: Matrix = S::SIZES.first(P::PLAN.blocks);
-}
-
-impl<S: Stacked, P: Planned> Shaped for Later<S, P> {
-    const MATRIX: Matrix = S::SIZES.later(P::PLAN.blocks);
-}
-
-/// The memory of stack `S` under the plan `P`. All threads of the block use it together.
-pub struct Stack<S, P> {
+/// The memory of stack `L`. All threads of the block use it together.
+pub struct Stack<L> {
     scratch: Scratch,
     /// The stack's own of stream 0.
     streams: *mut u8,
@@ -58,13 +42,29 @@ pub struct Stack<S, P> {
     hot: u32,
     cold: u32,
     work: u32,
-    types: PhantomData<(S, P)>,
+    types: PhantomData<L>,
 }
 
-impl<S: Stacked, P: Planned> Stack<S, P> {
-    pub const SPLIT: Split = S::SIZES.split(P::PLAN.blocks);
-    const DEPTH: u32 = S::SIZES.depth as u32;
-    const MATRIX_BYTES: u32 = Later::<S, P>::MATRIX.bytes() as u32;
+impl<L: Placed> Stack<L> {
+    #[inline(always)]
+    pub fn split() -> Split {
+        L::dimensions().split
+    }
+
+    #[inline(always)]
+    fn depth() -> u32 {
+        L::dimensions().depth as u32
+    }
+
+    #[inline(always)]
+    fn matrix_bytes() -> u32 {
+        Later::<L>::matrix().bytes() as u32
+    }
+
+    #[inline(always)]
+    pub fn ranks() -> Range<u32> {
+        part::ranks(L::dimensions().parts, Self::split())
+    }
 
     /// # Safety
     /// That is the stack's memory under the plan, in a running handler.
@@ -99,14 +99,14 @@ impl<S: Stacked, P: Planned> Stack<S, P> {
     /// last layer's are plain floats.
     #[inline(always)]
     pub fn outputs(&self, layer: u32) -> Scratch {
-        let each = const { S::SIZES.outputs_bytes(P::PLAN.blocks) as u32 };
+        let each = L::dimensions().outputs_bytes as u32;
         self.scratch.plus(self.work + 16 + layer * each)
     }
 
     /// Where the products of the [`Later`] matrices leave their sums, so that the first's outlast them.
     #[inline(always)]
     pub fn later_sums(&self) -> Scratch {
-        self.outputs(Self::DEPTH)
+        self.outputs(Self::depth())
     }
 
     /// The units of `layer` in `stream`, from the first of `rank` on.
@@ -114,33 +114,47 @@ impl<S: Stacked, P: Planned> Stack<S, P> {
     pub fn units(&self, stream: u32, layer: u32, rank: u32) -> *mut Unit {
         let first = self
             .streams
-            .wrapping_add((stream * const { P::PLAN.stream_bytes() as u32 }) as usize);
-        let unit = layer * Self::SPLIT.units() as u32 + rank * Self::SPLIT.each as u32;
+            .wrapping_add((stream * L::dimensions().parts.stream_bytes as u32) as usize);
+        let unit = layer * Self::split().units() as u32 + rank * Self::split().each as u32;
         first.cast::<Unit>().wrapping_add(unit as usize)
     }
 
     /// The version of the weights with which `rank` has worked out its sums for `stream`.
     #[inline(always)]
     fn version(&self, stream: u32, rank: u32) -> *mut u32 {
-        (self.units(stream, Self::DEPTH, 0).cast::<u32>()).wrapping_add(rank as usize)
+        (self.units(stream, Self::depth(), 0).cast::<u32>()).wrapping_add(rank as usize)
     }
 
     /// The matrix that takes the inputs of `layer`.
     #[inline(always)]
     pub fn input_matrix(&self, rank: u32, layer: u32) -> Stored {
-        let first = const { First::<S, P>::MATRIX.bytes() as u32 };
-        let end = |layer: u32| self.hot + first + layer * Self::MATRIX_BYTES;
+        let first = First::<L>::matrix().bytes() as u32;
+        let end = |layer: u32| self.hot + first + layer * Self::matrix_bytes();
         let start = if layer == 0 { self.hot } else { end(layer - 1) };
-        Stored::new::<P>(self.scratch, rank, start..end(layer), end(Self::DEPTH - 1))
+        Stored::new(
+            L::dimensions().parts,
+            self.scratch,
+            rank,
+            start..end(layer),
+            end(Self::depth() - 1),
+        )
     }
 
     /// The matrix that takes the last outputs of `layer`, and its biases.
     #[inline(always)]
     fn own_matrix(&self, rank: u32, layer: u32) -> (Stored, Stored) {
-        let each = Self::MATRIX_BYTES + const { S::SIZES.bias_bytes(P::PLAN.blocks) as u32 };
-        let (start, all) = (self.cold + layer * each, self.cold + Self::DEPTH * each);
-        let from = |at: u32| Stored::new::<P>(self.scratch, rank, at..start + each, all);
-        (from(start), from(start + Self::MATRIX_BYTES))
+        let each = Self::matrix_bytes() + L::dimensions().bias_bytes as u32;
+        let (start, all) = (self.cold + layer * each, self.cold + Self::depth() * each);
+        let from = |at: u32| {
+            Stored::new(
+                L::dimensions().parts,
+                self.scratch,
+                rank,
+                at..start + each,
+                all,
+            )
+        };
+        (from(start), from(start + Self::matrix_bytes()))
     }
 
     /// Zero if a step of `stream` can use its sums. All threads of the block get one answer.
@@ -176,8 +190,7 @@ impl<S: Stacked, P: Planned> Stack<S, P> {
         // SAFETY: the caller's promise, and each index belongs to one thread. No block has written the
         // stream in this lease unless all have, so the other blocks' outputs are from before it began.
         unsafe {
-            let (scratch, types, ranks) =
-                (Scratch::start(), PhantomData, part::ranks::<P>(Self::SPLIT));
+            let (scratch, types, ranks) = (Scratch::start(), PhantomData, Self::ranks());
             let this = Self {
                 scratch,
                 streams,
@@ -192,9 +205,9 @@ impl<S: Stacked, P: Planned> Stack<S, P> {
                 if pending.is_none() && (reset != 0 || this.unready(stream, ranks.start) == 0) {
                     break;
                 }
-                for layer in (0..Self::DEPTH).filter(|_| pending.is_none()) {
+                for layer in (0..Self::depth()).filter(|_| pending.is_none()) {
                     let (from, to) = (this.units(stream, layer, 0), this.outputs(layer));
-                    spread(S::SIZES.units, |at| {
+                    spread(L::dimensions().units, |at| {
                         to.word(at as u32).write([(*from.add(at)).output])
                     });
                 }
@@ -202,12 +215,12 @@ impl<S: Stacked, P: Planned> Stack<S, P> {
             }
             sync();
             if reset != 0 {
-                for layer in 0..Self::DEPTH {
-                    spread(S::SIZES.units, |at| {
+                for layer in 0..Self::depth() {
+                    spread(L::dimensions().units, |at| {
                         this.outputs(layer).word(at as u32).write([0])
                     });
                     for units in ranks.clone().map(|rank| this.units(stream, layer, rank)) {
-                        spread(Self::SPLIT.each, |at| (*units.add(at)).next_memory = 0.0);
+                        spread(Self::split().each, |at| (*units.add(at)).next_memory = 0.0);
                     }
                 }
                 this.set_pending(Some(stream));
@@ -228,21 +241,20 @@ impl<S: Stacked, P: Planned> Stack<S, P> {
     /// Works out the sums of `stream` from the outputs in scratch, which are `new` or its own.
     #[inline(always)]
     unsafe fn work_ahead(&self, stream: u32, new: bool) {
-        let (sums, each) = (self.later_sums(), Self::SPLIT.each as u32);
+        let (sums, each) = (self.later_sums(), Self::split().each as u32);
         // SAFETY: the caller's promise. Barriers part the writes of the sums from their reads, and each
         // unit belongs to one thread.
         unsafe {
             if new {
-                let last = self.outputs(Self::DEPTH - 1);
-                spread(S::SIZES.units, |at| {
+                let last = self.outputs(Self::depth() - 1);
+                spread(L::dimensions().units, |at| {
                     let [output] = last.word(at as u32).read().map(f32::from_bits);
-                    last.word(at as u32)
-                        .write([encode(S::SIZES.number, output)]);
+                    last.word(at as u32).write([encode(L::NUMBER, output)]);
                 });
             }
-            for rank in part::ranks::<P>(Self::SPLIT) {
-                let mut held = Held::<Later<S, P>>::load(self.own_matrix(rank, 0).0);
-                for layer in 0..Self::DEPTH {
+            for rank in Self::ranks() {
+                let mut held = Held::<Later<L>>::load(self.own_matrix(rank, 0).0);
+                for layer in 0..Self::depth() {
                     keep_rolled();
                     let (units, biases) = (
                         self.units(stream, layer, rank),
@@ -253,7 +265,7 @@ impl<S: Stacked, P: Planned> Stack<S, P> {
                     let mut fetched = fetch((workers::thread() as u32).min(each - 1));
                     sync();
                     held.times_outputs(self.outputs(layer), sums);
-                    if layer + 1 < Self::DEPTH {
+                    if layer + 1 < Self::depth() {
                         held = Held::load(self.own_matrix(rank, layer + 1).0);
                     }
                     sync();
@@ -265,7 +277,7 @@ impl<S: Stacked, P: Planned> Stack<S, P> {
                                 fetched = fetch(at as u32);
                             }
                             let (unit, at) = (units.add(at), at as u32);
-                            let sums = sums_of::<Later<S, P>>(sums, at, S::SIZES.gates as u32);
+                            let sums = sums_of::<Later<L>>(sums, at, L::dimensions().gates as u32);
                             (*unit).ahead =
                                 core::array::from_fn(|gate| fetched.0[gate] + sums[gate]);
                             if new {

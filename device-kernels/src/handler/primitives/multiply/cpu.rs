@@ -36,7 +36,7 @@ impl<S: Shaped> Held<S> {
     /// # Safety
     /// There is an input for each column, and `sums` has room for the matrix's.
     pub unsafe fn times(self, inputs: *const f32, sums: Scratch) {
-        let matrix = S::MATRIX;
+        let matrix = S::matrix();
         // SAFETY: the caller's promise.
         let inputs = unsafe { core::slice::from_raw_parts(inputs, matrix.columns) };
         let rows = matrix.groups() * matrix.tile_batches * matrix.tiles * matrix.pairs * 2;
@@ -48,12 +48,12 @@ impl<S: Shaped> Held<S> {
                     let at = first.wrapping_add(matrix.within_step(column));
                     // SAFETY: that is a weight of the matrix.
                     let bits = unsafe {
-                        match matrix.number {
+                        match S::NUMBER {
                             Number::F32 => at.cast::<u32>().read(),
                             _ => at.cast::<u16>().read().into(),
                         }
                     };
-                    *sum += matrix.number.widen(bits) * input;
+                    *sum += S::NUMBER.widen(bits) * input;
                 }
             }
             // SAFETY: the caller's promise.

@@ -10,7 +10,7 @@ use core::arch::asm;
 use core::marker::PhantomData;
 
 use crate::handler::message::F16;
-use crate::handler::primitives::matrix::{HELD, Number, Shaped};
+use crate::handler::primitives::matrix::{HELD, Number, Shaped, power_of_two_from};
 use crate::handler::primitives::part::Stored;
 use crate::handler::primitives::scratch::Scratch;
 use crate::math::Float;
@@ -18,11 +18,14 @@ use crate::platform::{repeat, warp, workers};
 
 /// Repeats `$body` for each `$index` below `$count`, so that arrays stay in registers.
 macro_rules! unrolled {
-    ($index:ident < $count:expr, $body:block) => {
-        unrolled!($index, $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11)
+    ($index:ident < $count:expr, at most $most:expr, $body:block) => {
+        unrolled!($index, $count, $most, $body, 0 1 2 3 4 5 6 7 8 9 10 11)
     };
-    ($index:ident, $count:expr, $body:block, $($value:literal)*) => {{$(
-        if const { $value < $count } {
+    ($index:ident < $count:literal, $body:block) => {
+        unrolled!($index < $count, at most $count, $body)
+    };
+    ($index:ident, $count:expr, $most:expr, $body:block, $($value:literal)*) => {{$(
+        if const { $value < $most } && $value < $count {
             let $index: usize = $value;
             $body
         }
@@ -72,6 +75,17 @@ fn pick_bytes(low: u32, high: u32, choice: u32) -> u32 {
     picked
 }
 
+/// `yes` or `no`, float by float, which keeps both in registers.
+#[inline(always)]
+fn either(condition: bool, yes: [[f32; 4]; 2], mut no: [[f32; 4]; 2]) -> [[f32; 4]; 2] {
+    unrolled!(at < 8, {
+        let (row, column) = (at / 4 % 2, at % 4);
+        no[row][column] =
+            core::hint::select_unpredictable(condition, yes[row][column], no[row][column]);
+    });
+    no
+}
+
 #[inline(always)]
 fn thread() -> (u32, u32) {
     (workers::thread() as u32 / 32, workers::thread() as u32 % 32)
@@ -109,11 +123,11 @@ impl<S: Shaped> Held<S> {
 
     #[inline(always)]
     fn load_batch(&mut self, batch: u32) {
-        let (m, (warp, lane)) = (S::MATRIX, thread());
+        let (m, (warp, lane)) = (S::matrix(), thread());
         // Threads that have no rows repeat the last chunk, and their sums are dropped.
         let first = warp * m.batch_bytes() as u32 + lane.min(4 * m.pairs as u32 - 1) * 16;
         unrolled!(
-            at < S::MATRIX.tiles * S::MATRIX.steps * S::MATRIX.reads(),
+            at < m.tiles * m.steps * m.reads(), at most HELD,
             {
                 let further = batch * (8 * m.batch_bytes()) as u32 + (at * m.read_bytes()) as u32;
                 // SAFETY: the promise of `load`.
@@ -125,7 +139,7 @@ impl<S: Shaped> Held<S> {
     /// The weight in `column` of `row` of a chunk.
     #[inline(always)]
     fn weight(&self, chunk: usize, row: usize, column: usize) -> f32 {
-        S::MATRIX.number.widen(match S::MATRIX.number {
+        S::NUMBER.widen(match S::NUMBER {
             Number::F32 => self.reads[(2 * chunk + column / 2) % HELD][2 * row + column % 2],
             _ => self.reads[chunk][column / 2 * 2 + row] >> (column % 2 * 16),
         })
@@ -142,7 +156,7 @@ impl<S: Shaped> Held<S> {
         add: impl Fn(&Self, &mut [[f32; 4]; 2], usize, I),
         finish: impl Fn([[f32; 4]; 2]) -> [f32; 2],
     ) {
-        let (m, (warp, lane)) = (S::MATRIX, thread());
+        let (m, (warp, lane)) = (S::matrix(), thread());
         let [slices, groups, pairs, tiles] =
             [m.slices, m.groups(), m.pairs, m.tiles].map(|n| n as u32);
         let (group, slice) = (warp / slices, warp % slices);
@@ -155,13 +169,17 @@ impl<S: Shaped> Held<S> {
                 #[inline(always)]
                 |step_batch| {
                     let mut values = I::default();
-                    unrolled!(chunk < S::MATRIX.tiles * S::MATRIX.steps, {
+                    unrolled!(chunk < m.tiles * m.steps, at most 2 * HELD / S::NUMBER.bytes(), {
                         if chunk % m.tiles == 0 {
                             let step = step_batch * m.steps as u32 + (chunk / m.tiles) as u32;
                             values = inputs(first_column, 16 * slices * step);
                         }
                         // A lone tile has two sums, which halves the chain of products.
-                        add(&self, &mut running[chunk % m.tiles.max(2)], chunk, values);
+                        let (of_two, of_three) = (running[chunk % 2], running[chunk % 3]);
+                        let mut sum = either(m.tiles == 3, of_three, of_two);
+                        add(&self, &mut sum, chunk, values);
+                        running[chunk % 2] = either(m.tiles == 3, of_two, sum);
+                        running[chunk % 3] = either(m.tiles == 3, sum, running[chunk % 3]);
                     });
                     let next = tile_batch * m.step_batches as u32 + step_batch + 1;
                     if next < m.batches() as u32 {
@@ -175,11 +193,11 @@ impl<S: Shaped> Held<S> {
                 });
             }
             let mut done = [[0; 2]; 3];
-            unrolled!(tile < S::MATRIX.tiles, {
+            unrolled!(tile < m.tiles, at most 3, {
                 done[tile % 3] = finish(running[tile % 3]).map(f32::to_bits);
             });
             if (lane % 4 == 0) & (lane / 4 < pairs) {
-                unrolled!(at < S::MATRIX.tiles, {
+                unrolled!(at < m.tiles, at most 3, {
                     let row = 2 * (tile_batch * tiles + at as u32) * groups * pairs;
                     // SAFETY: the caller gives room for each slice's sum of each row.
                     unsafe { own_sums.word(row).write(done[at % 3]) };
@@ -195,11 +213,11 @@ impl<S: Shaped> Held<S> {
     /// and for its inputs.
     #[inline(always)]
     pub unsafe fn times(self, inputs: *const f32, sums: Scratch) {
-        let len = const { S::MATRIX.columns as u32 };
+        let len = S::matrix().columns as u32;
         // SAFETY: the caller's promise, for columns below `len`.
         unsafe {
-            if const { S::MATRIX.inputs_bytes() > 0 } {
-                let words = sums.plus(const { S::MATRIX.sums_bytes() as u32 });
+            if S::matrix().inputs_bytes() > 0 {
+                let words = sums.plus(S::matrix().sums_bytes() as u32);
                 if Self::make_words(inputs, words) {
                     return self.times_outputs(words, sums);
                 }
@@ -210,12 +228,14 @@ impl<S: Shaped> Held<S> {
                 #[inline(always)]
                 |first, further| {
                     let (mut values, column) = ([0.0; 4], first + further);
-                    if further + 16 * S::MATRIX.slices as u32 <= len || column + 4 <= len {
+                    if further + 16 * S::matrix().slices as u32 <= len || column + 4 <= len {
                         let own = inputs.add(first as usize).add(further as usize);
                         values = own.cast::<[f32; 4]>().read();
                     } else if column == len / 4 * 4 {
                         let rest = inputs.add(column as usize);
-                        (0..len as usize % 4).for_each(|at| values[at] = *rest.add(at));
+                        unrolled!(at < len as usize % 4, at most 3, {
+                            values[at % 4] = *rest.add(at);
+                        });
                     }
                     values
                 },
@@ -226,12 +246,9 @@ impl<S: Shaped> Held<S> {
     /// Leaves a word for each column, before a barrier, and tells whether those hold all the inputs.
     #[inline(always)]
     unsafe fn make_words(inputs: *const f32, words: Scratch) -> bool {
-        let (len, all) = const { (S::MATRIX.columns as u32, S::MATRIX.all_columns() as u32) };
+        let (len, all) = (S::matrix().columns as u32, S::matrix().all_columns() as u32);
         let mut fits = true;
-        let each = all
-            .div_ceil(workers::THREADS as u32)
-            .next_power_of_two()
-            .min(4);
+        let each = power_of_two_from(all.div_ceil(workers::THREADS as u32)).min(4);
         for round in 0..all.div_ceil(each * workers::THREADS as u32) {
             let first = (round * workers::THREADS as u32 + workers::thread() as u32) * each;
             let mut values = [0.0; 4];
@@ -294,7 +311,7 @@ impl<S: Shaped> Held<S> {
         // SAFETY: the caller's promise.
         unsafe {
             let read = |first, further| words.word(first).word(further).read::<4>();
-            if const { !matches!(S::MATRIX.number, Number::F16) } {
+            if const { !matches!(S::NUMBER, Number::F16) } {
                 return self.times_floats(sums, |first, further| {
                     read(first, further).map(f32::from_bits)
                 });
@@ -335,10 +352,10 @@ impl<S: Shaped> Held<S> {
 #[inline(always)]
 pub unsafe fn sums_of<S: Shaped>(sums: Scratch, unit: u32, gates: u32) -> [f32; 4] {
     let mut halves = [[-0.0; 4]; 2];
-    unrolled!(slice < S::MATRIX.slices, {
+    unrolled!(slice < S::matrix().slices, at most 8, {
         let first = sums
             .word(unit * gates)
-            .word((slice * S::MATRIX.all_rows()) as u32);
+            .word((slice * S::matrix().all_rows()) as u32);
         // SAFETY: the caller's promise.
         let words = unsafe {
             let one = |gate| {

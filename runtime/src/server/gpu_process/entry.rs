@@ -1,10 +1,10 @@
 //! Turning a new copy of the executable into a GPU process, before its `main` can run.
 
 use std::ffi::CStr;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::panic::catch_unwind;
-use std::process::Command;
+use std::process::{Child, Command};
 use std::sync::Arc;
 
 use rustix::process::{Signal, getegid, geteuid, getgid, getuid, set_parent_process_death_signal};
@@ -12,11 +12,12 @@ use rustix::process::{Signal, getegid, geteuid, getgid, getuid, set_parent_proce
 use super::orders;
 use super::watch::fail;
 use crate::error::{Error, ErrorKind, Result};
-use crate::server::protocol::package::is_in_executable;
+use crate::server::protocol::home;
 use crate::server::protocol::socket::Socket;
 
 const NAME: &CStr = c"warpmail-gpu";
-/// Set only for a GPU process, whose standard input is then its socket.
+/// Set only for a GPU process, whose standard input is then its socket. Its value says which copy of
+/// warpmail in that process is meant.
 const VARIABLE: &CStr = c"WARPMAIL_GPU_PROCESS";
 
 #[used]
@@ -24,11 +25,8 @@ const VARIABLE: &CStr = c"WARPMAIL_GPU_PROCESS";
 static BEFORE_MAIN: extern "C" fn() = before_main;
 
 /// Starts a GPU process on the other end of `socket`. It is killed when the calling thread ends.
-pub fn command(socket: Socket) -> Result<Command> {
-    if !is_in_executable(std::hint::black_box(&BEFORE_MAIN) as *const _ as usize) {
-        let message = "a server starts its own executable again, and warpmail is in a shared library here: run `warpmail serve`, and connect to that";
-        return Err(Error::new(ErrorKind::Unsupported, message));
-    }
+pub fn spawn(socket: Socket) -> Result<Child> {
+    std::hint::black_box(&BEFORE_MAIN);
     if has_raised_privileges() || getuid() != geteuid() || getgid() != getegid() {
         let message = "a server starts its own executable again, and this one is setuid or setgid, or has file capabilities: run `warpmail serve`, and connect to that";
         return Err(Error::new(ErrorKind::Unsupported, message));
@@ -37,10 +35,34 @@ pub fn command(socket: Socket) -> Result<Command> {
     let mut command = Command::new("/proc/self/exe");
     command
         .arg0(&*NAME.to_string_lossy())
-        .env(&*VARIABLE.to_string_lossy(), "1");
+        .env(&*VARIABLE.to_string_lossy(), this_copy());
     // A Ctrl-C is for the supervisor, which drains.
     command.stdin(socket.0).process_group(0);
-    Ok(command)
+    let unopened = |cause| {
+        Error::system(
+            "open warpmail's library, which must not have been replaced since it was loaded",
+            &cause,
+        )
+    };
+    let failed = |cause| Error::system("start a GPU process", &cause);
+    // The executable may not load the library by itself. This copy of the descriptor is inherited.
+    let library = home::library()
+        .map_err(unopened)?
+        .map(rustix::io::dup)
+        .transpose();
+    let library = library.map_err(|cause| failed(cause.into()))?;
+    if let Some(library) = &library {
+        let mut libraries = home::preload_name(library.as_fd());
+        libraries.push(" ");
+        libraries.push(std::env::var_os("LD_PRELOAD").unwrap_or_default());
+        command.env("LD_PRELOAD", libraries);
+    }
+    command.spawn().map_err(failed)
+}
+
+fn this_copy() -> String {
+    let places = [home::anchor(), BEFORE_MAIN as usize];
+    format!("{:x?}", places.map(home::offset_of))
 }
 
 fn has_raised_privileges() -> bool {
@@ -57,6 +79,9 @@ extern "C" fn before_main() {
         // Such a process takes no orders from its caller, and its `main` would start another.
         if has_raised_privileges() {
             libc::_exit(1);
+        }
+        if CStr::from_ptr(libc::getenv(VARIABLE.as_ptr())).to_bytes() != this_copy().as_bytes() {
+            return;
         }
         libc::unsetenv(VARIABLE.as_ptr());
         libc::prctl(libc::PR_SET_NAME, NAME.as_ptr());

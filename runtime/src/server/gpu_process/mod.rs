@@ -7,4 +7,4 @@ mod orders;
 mod relay;
 mod watch;
 
-pub use entry::command;
+pub use entry::spawn;

@@ -2,6 +2,7 @@
 
 pub mod credentials;
 pub mod files;
+pub mod home;
 pub mod life;
 pub mod messages;
 pub mod package;

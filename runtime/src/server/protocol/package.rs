@@ -1,12 +1,12 @@
 //! A program on its way to another process.
 
-use std::os::unix::fs::MetadataExt;
-use std::{fs, mem};
+use std::mem;
 
 use serde::{Deserialize, Serialize};
 use warpmail_device::__private::Native;
 
 use super::files::{self, SharedFile};
+use super::home::{self, anchor};
 use crate::error::{Error, ErrorKind, Result};
 use crate::program::{Manifest, Operations, Program, WeightSource};
 
@@ -17,7 +17,7 @@ pub struct Package {
     pub name: String,
     ptx: String,
     pub declared: Option<String>,
-    /// An executable, and how far each of the CPU backend's functions is from [`anchor`] in it.
+    /// The file that has warpmail, and how far each of the CPU backend's functions is from [`anchor`] in it.
     native: Option<((u64, u64), [usize; FUNCTIONS])>,
     pub weights: Option<WeightsForm>,
 }
@@ -27,30 +27,6 @@ pub struct Package {
 pub enum WeightsForm {
     Packed,
     Safetensors,
-}
-
-fn anchor() -> usize {
-    static ANCHOR: u8 = 0;
-    (&raw const ANCHOR).expose_provenance()
-}
-
-/// The device and the inode of this process's executable.
-fn executable() -> Option<(u64, u64)> {
-    (fs::metadata("/proc/self/exe").ok()).map(|file| (file.dev(), file.ino()))
-}
-
-/// Whether `address` is in the executable, and not in a library that another process would lack.
-pub fn is_in_executable(address: usize) -> bool {
-    let base = |address: usize| {
-        // SAFETY: zeros are a valid `Dl_info`, which is all that `dladdr` writes. It only compares the address.
-        unsafe {
-            let mut info: libc::Dl_info = mem::zeroed();
-            libc::dladdr(address as *const _, &mut info);
-            info.dli_fbase
-        }
-    };
-    // SAFETY: it only reads what the kernel gave the process.
-    base(address) == base(unsafe { libc::getauxval(libc::AT_PHDR) } as usize)
 }
 
 impl WeightsForm {
@@ -108,19 +84,19 @@ impl Package {
         // SAFETY: it is that many addresses.
         let addresses = (program.native)
             .map(|native| unsafe { mem::transmute::<Native, [usize; FUNCTIONS]>(native) });
-        let offsets = (addresses.filter(|all| all.iter().copied().all(is_in_executable)))
+        let offsets = (addresses.filter(|all| all.iter().copied().all(home::contains)))
             .map(|all| all.map(|address| address.wrapping_sub(anchor())));
         let package = Self {
             name: program.name.to_string(),
             ptx: program.ptx.to_string(),
             declared: declared.map(str::to_owned),
-            native: executable().zip(offsets),
+            native: home::identity().zip(offsets),
             weights,
         };
         Ok((package, file))
     }
 
-    /// The inverse of [`Package::of`], for weights of at most `limit` bytes. Another executable's program
+    /// The inverse of [`Package::of`], for weights of at most `limit` bytes. Another file's program
     /// has only its GPU code.
     ///
     /// # Safety
@@ -130,12 +106,14 @@ impl Package {
         weights: Option<&SharedFile>,
         limit: usize,
     ) -> Result<Program> {
-        let own = self.native.filter(|(from, _)| Some(*from) == executable());
+        let own = self
+            .native
+            .filter(|(from, _)| Some(*from) == home::identity());
         let addresses = own.map(|(_, offsets)| offsets.map(|offset| offset.wrapping_add(anchor())));
         Ok(Program {
             name: self.name.into(),
             ptx: self.ptx.into(),
-            // SAFETY: one executable has its functions at the same distances in every process.
+            // SAFETY: one file has its functions at the same distances in every process.
             native: addresses
                 .map(|all| unsafe { mem::transmute::<[usize; FUNCTIONS], Native>(all) }),
             declared: self.declared.map(Into::into),

@@ -32,8 +32,7 @@ pub struct Child {
 impl Child {
     pub fn spawn(start: Start, weights: Option<SharedFile>) -> Result<Self> {
         let ((socket, theirs), life) = (Socket::pair()?, life::new_file()?);
-        let process = (gpu_process::command(theirs)?.spawn())
-            .map_err(|cause| Error::system("start a GPU process", &cause))?;
+        let process = gpu_process::spawn(theirs)?;
         let mut child = Self {
             process,
             socket: Arc::new(socket),

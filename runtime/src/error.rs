@@ -156,6 +156,14 @@ impl Error {
         }
     }
 
+    /// What the encoding of the handler's own error starts with.
+    pub(crate) fn encoded(&self) -> Option<&[u8]> {
+        match &self.detail {
+            Detail::Encoded(encoded) => Some(&encoded.1),
+            _ => None,
+        }
+    }
+
     fn code(&self) -> Option<u32> {
         match self.detail {
             Detail::Code(code) => Some(code),

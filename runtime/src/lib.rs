@@ -33,16 +33,20 @@
 // A crate of handlers depends on this one, which on the GPU is only what handlers see.
 #![cfg_attr(target_arch = "nvptx64", no_std)]
 #![cfg_attr(
-    not(feature = "server"),
+    not(feature = "bindings"),
     allow(
         dead_code,
         unused_imports,
-        reason = "each layer has its part of the server"
+        reason = "each layer has its part of the server and of the bindings"
     )
 )]
 
 #[cfg(not(target_arch = "nvptx64"))]
 mod backend;
+#[cfg(feature = "bindings")]
+#[cfg(not(target_arch = "nvptx64"))]
+#[doc(hidden)]
+pub mod bindings;
 #[cfg(not(target_arch = "nvptx64"))]
 mod buffer;
 #[cfg(not(target_arch = "nvptx64"))]

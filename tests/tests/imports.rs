@@ -17,7 +17,7 @@ type Order<'a> = &'a [&'a str];
 
 #[test]
 fn needs_cargo_the_runtimes_imports_run_one_way() {
-    let order = "server runtime transfer client lease mailbox backend lane program buffer memory driver \
+    let order = "bindings server runtime transfer client lease mailbox backend lane program buffer memory driver \
                  sync settings gpu_model error";
     let server = "server/builder server/handle server/client server/supervisor server/gpu_process server/protocol";
     check(

@@ -4,13 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use warpmail_device::__private::BufferList;
 use warpmail_device::{Operation, Payload};
 
 use super::decode::{DecodeError, converting, handler_error};
 use crate::error::{Error, ErrorKind, Result};
 use crate::mailbox::{Mailbox, Route};
-use crate::program::Width;
+use crate::program::{Signature, Width};
 
 /// Gives a taken lane back when its last client and ticket are gone.
 struct TakenLane(Arc<Mailbox>, usize);
@@ -39,24 +38,36 @@ pub struct Channel {
 impl Channel {
     /// Checks `O` against the running program.
     pub fn open<O: Operation>(mailbox: &Arc<Mailbox>) -> Result<Self> {
-        let (operation, width) = mailbox
+        let (place, signature) = mailbox
             .programs
             .catalogue_in(mailbox.process)?
             .lookup::<O>()?;
-        let (name, settings) = (O::NAME, &mailbox.settings);
-        let (largest, limit) = (
-            O::Input::FIXED.max(O::Output::FIXED).unwrap_or(0),
-            settings.max_message_bytes,
+        let channel = Self::of(mailbox, place, &signature, O::NAME, handler_error::<O>)?;
+        // Each call makes a blank output while its request is in flight, so one is tried here.
+        converting::<O::Output, _>(O::NAME, || drop(O::Output::blank()))?;
+        Ok(channel)
+    }
+
+    /// The `operation` at that place, which has `signature`.
+    pub fn of(
+        mailbox: &Arc<Mailbox>,
+        operation: usize,
+        signature: &Signature,
+        name: &'static str,
+        decode_error: DecodeError,
+    ) -> Result<Self> {
+        let (settings, largest) = (
+            &mailbox.settings,
+            signature.input.size().max(signature.output.size()),
         );
+        let (largest, limit) = (largest.unwrap_or(0), settings.max_message_bytes);
         if largest > limit {
             let message = format!(
                 "`{name}` has a message of {largest} bytes, and the limit is {limit}: raise `max_message_bytes`"
             );
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
-        // Each call makes a blank output while its request is in flight, so one is tried here.
-        converting::<O::Output, _>(name, || drop(O::Output::blank()))?;
-        let route = match width {
+        let route = match signature.width {
             Width::Grid if settings.grid_blocks == 0 => {
                 let message = format!(
                     "`{name}` is a grid operation, and `grid_blocks` is 0: set it to the blocks that it should run on, in `program!` or on the builder"
@@ -71,8 +82,8 @@ impl Channel {
             route,
             operation,
             name,
-            decode_error: handler_error::<O>,
-            has_buffers: O::Buffers::COUNT > 0,
+            decode_error,
+            has_buffers: !signature.buffers.is_empty(),
             lifetime: None,
             taken: None,
         })
@@ -109,18 +120,16 @@ impl Channel {
 
     /// Operation `O`, on this channel's lanes.
     pub fn sibling<O: Operation>(&self) -> Result<Self> {
-        let other = Self {
-            lifetime: self.lifetime,
-            ..Self::open::<O>(&self.mailbox)?
-        };
-        Ok(match &self.taken {
-            Some(taken) if other.route == Route::Shared => Self {
-                route: self.route,
-                taken: Some(taken.clone()),
-                ..other
-            },
-            _ => other,
-        })
+        Self::open::<O>(&self.mailbox).map(|other| self.beside(other))
+    }
+
+    /// `other`, on this channel's lanes.
+    pub fn beside(&self, mut other: Self) -> Self {
+        other.lifetime = self.lifetime;
+        if self.taken.is_some() && other.route == Route::Shared {
+            (other.route, other.taken) = (self.route, self.taken.clone());
+        }
+        other
     }
 
     pub(super) fn all_taken(&self) -> Error {

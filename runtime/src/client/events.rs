@@ -9,7 +9,7 @@ use crossbeam::channel::{Receiver, RecvTimeoutError};
 use warpmail_device::Message;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::mailbox::{EventBytes, Mailbox};
+use crate::mailbox::{Catalogue, EventBytes, Mailbox};
 
 /// Receives what handlers send with `cx.emit()`: each lane's events in order, and each event at
 /// one receiver.
@@ -54,11 +54,15 @@ impl<T: Message> Events<T> {
     pub(crate) fn open(mailbox: &Arc<Mailbox>) -> Result<Self> {
         let catalogue = mailbox.programs.catalogue_in(mailbox.process)?;
         catalogue.check_type::<T>("event")?;
-        Ok(Self {
+        Ok(Self::of(mailbox, &catalogue))
+    }
+
+    pub(crate) fn of(mailbox: &Arc<Mailbox>, catalogue: &Catalogue) -> Self {
+        Self {
             mailbox: mailbox.clone(),
             receiver: catalogue.events.clone(),
             event: PhantomData,
-        })
+        }
     }
 
     fn decode(bytes: EventBytes) -> T {
@@ -67,12 +71,16 @@ impl<T: Message> Events<T> {
 
     /// The next event, if one has come.
     pub fn try_recv(&self) -> Option<T> {
+        self.try_recv_bytes().map(Self::decode)
+    }
+
+    fn try_recv_bytes(&self) -> Option<EventBytes> {
         let receiver = &self.receiver;
         let next = receiver.try_recv().or_else(|_| {
             self.mailbox.collect_events();
             receiver.try_recv()
         });
-        next.ok().map(Self::decode)
+        next.ok()
     }
 
     /// Waits at most `timeout` for the next event. One that comes during the wait is seen within
@@ -82,12 +90,16 @@ impl<T: Message> Events<T> {
     /// If none came in time, or all events have been received and no more can come: the runtime has
     /// stopped, or its program has been replaced by one with events of another type.
     pub fn recv_timeout(&self, timeout: Duration) -> Result<T> {
-        if let Some(event) = self.try_recv() {
+        self.recv_bytes(timeout).map(Self::decode)
+    }
+
+    pub(crate) fn recv_bytes(&self, timeout: Duration) -> Result<EventBytes> {
+        self.mailbox.process.check()?;
+        if let Some(event) = self.try_recv_bytes() {
             return Ok(event);
         }
         self.receiver
             .recv_timeout(timeout)
-            .map(Self::decode)
             .map_err(|cause| match cause {
                 RecvTimeoutError::Timeout => Error::new(
                     ErrorKind::Timeout,

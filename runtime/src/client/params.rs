@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use warpmail_device::Message;
 
-use crate::error::Result;
-use crate::mailbox::Mailbox;
+use crate::error::{Error, ErrorKind, Result};
+use crate::mailbox::{Catalogue, Mailbox};
 
 /// Sets the values that every handler reads with `cx.params()`: what a copy to `__constant__`
 /// memory would do, if a running kernel could see one. [`Events`](crate::Events) has an example.
@@ -23,11 +23,15 @@ impl<T: Message> Params<T> {
     pub(crate) fn open(mailbox: &Arc<Mailbox>) -> Result<Self> {
         let catalogue = mailbox.programs.catalogue_in(mailbox.process)?;
         catalogue.check_type::<T>("params")?;
-        Ok(Self {
+        Ok(Self::of(mailbox, &catalogue))
+    }
+
+    pub(crate) fn of(mailbox: &Arc<Mailbox>, catalogue: &Catalogue) -> Self {
+        Self {
             mailbox: mailbox.clone(),
             type_since: catalogue.params_since,
             value: PhantomData,
-        })
+        }
     }
 
     /// Returns at once. Each request sees one whole version, and every request submitted after
@@ -36,15 +40,22 @@ impl<T: Message> Params<T> {
     /// Once the program has been [replaced](crate::Runtime::replace_and_reset) by one with parameters
     /// of another type, it only logs a warning.
     pub fn set(&self, value: &T) {
-        let (mailbox, bytes) = (&self.mailbox, bytemuck::bytes_of(value));
-        if !bytes.is_empty()
-            && !mailbox.process.forked()
-            && !mailbox.params.set(bytes, self.type_since)
-        {
-            tracing::warn!(
-                "the program's parameters now have another type, so these were not set: ask the runtime for a new handle"
-            );
+        match self.set_bytes(bytemuck::bytes_of(value)) {
+            // A forked child may have a copy of the log's lock, which nobody will release.
+            Err(error) if error.kind() != ErrorKind::Forked => tracing::warn!("{error}"),
+            _ => {}
         }
+    }
+
+    pub(crate) fn set_bytes(&self, bytes: &[u8]) -> Result<()> {
+        self.mailbox.process.check()?;
+        if bytes.is_empty() || self.mailbox.params.set(bytes, self.type_since) {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::LayoutMismatch,
+            "the program's parameters now have another type, so these were not set: ask the runtime for a new handle",
+        ))
     }
 }
 

@@ -244,7 +244,7 @@ impl Pending {
 
     /// The hot path: a short spin on the reply's head.
     #[inline(always)]
-    fn spin<P: Payload + ?Sized>(
+    pub fn spin<P: Payload + ?Sized>(
         self,
         channel: &Channel,
         out: &mut P::Owned,

@@ -61,7 +61,7 @@ impl Channel {
 
     /// One try that takes no slot from those who wait before `waiter`.
     #[inline(always)]
-    unsafe fn attempt(
+    pub unsafe fn attempt(
         &self,
         args: &[u8],
         bytes: &[u8],

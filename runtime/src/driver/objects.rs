@@ -105,7 +105,6 @@ fn mapped_address(memory: &Object) -> Result<u64> {
 }
 
 /// The context must be current.
-#[cfg(feature = "cust")]
 impl Context {
     /// The device's address of the memory at a unified `address`, if this context owns it.
     pub fn device_address(&self, address: u64) -> Result<Option<u64>> {
@@ -130,6 +129,25 @@ impl Context {
         Ok(Some(device))
     }
 
+    /// The bytes from a unified `address` to the end of its allocation, or of the range reserved for that.
+    pub fn bytes_after(&self, address: u64) -> Result<u64> {
+        const RANGE_START_ADDR: c_uint = 11;
+        const RANGE_SIZE: c_uint = 12;
+        let [start, size] = [RANGE_START_ADDR, RANGE_SIZE].map(|attribute| {
+            let mut value = 0_u64;
+            // SAFETY: those attributes are an address and a size.
+            unsafe {
+                call!(
+                    self.api,
+                    cuPointerGetAttribute((&raw mut value).cast(), attribute, address)
+                )
+            }
+            .map(|()| value)
+        });
+        Ok(start?.saturating_add(size?).saturating_sub(address))
+    }
+
+    #[cfg(feature = "cust")]
     pub fn default_stream_idle(&self) -> Result<bool> {
         self.check()?;
         // SAFETY: the null stream always exists.

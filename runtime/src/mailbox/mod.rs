@@ -22,6 +22,7 @@ use crossbeam::utils::CachePadded;
 pub use events::EventBytes;
 use events::EventQueue;
 pub use monitor::monitor;
+pub use programs::Catalogue;
 pub use programs::{Codes, Description, Programs};
 use queue::WaitQueue;
 pub use queue::Waiter;

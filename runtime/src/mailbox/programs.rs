@@ -11,7 +11,7 @@ use super::EventBytes;
 use crate::backend::Code;
 use crate::error::{Error, Result};
 use crate::lane::RequestKind;
-use crate::program::{Manifest, Operations, Width};
+use crate::program::{Manifest, Operations, Signature};
 use crate::sync::{Mutex, Process};
 
 pub struct Programs {
@@ -104,11 +104,22 @@ impl Description {
 }
 
 impl Catalogue {
-    /// The place of `O` among the operations, and its width.
-    pub fn lookup<O: Operation>(&self) -> Result<(usize, Width)> {
-        let (_, signature) = self.current.manifest.lookup::<O>()?;
+    /// The place of `O` among the operations, and its signature.
+    pub fn lookup<O: Operation>(&self) -> Result<(usize, Signature)> {
+        Ok(self.placed(self.current.manifest.lookup::<O>()?.1))
+    }
+
+    /// The same for the operation `name`.
+    pub fn lookup_name(&self, name: &str) -> Result<(usize, Signature)> {
+        Ok(self.placed(self.current.manifest.named(name)?.1))
+    }
+
+    fn placed(&self, signature: &Signature) -> (usize, Signature) {
         let place = self.current.operations.place_of(signature);
-        Ok((place.expect("a program's own are listed"), signature.width))
+        (
+            place.expect("a program's own are listed"),
+            signature.clone(),
+        )
     }
 
     /// Checks that the program's `params` or `event` is a `T`.

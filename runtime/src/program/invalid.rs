@@ -1,5 +1,7 @@
 //! Saying where an encoding holds what its type does not allow.
 
+use std::fmt;
+
 use warpmail_device::__private::Text;
 
 use super::layout::{Enum, Layout};
@@ -10,11 +12,13 @@ const LISTED: usize = 8;
 /// Names the first invalid value in `bytes`, which `path` names and whose type `write` describes.
 pub fn invalid_value(write: fn(&mut Text), bytes: &[u8], path: &str) -> String {
     Layout::parse(&Text::collect(write))
-        .and_then(|layout| find(&layout, bytes))
-        .map_or_else(
-            || format!("`{path}` holds a value that its type does not have"),
-            |(inner, what)| format!("`{path}{inner}` {what}"),
-        )
+        .and_then(|layout| first_invalid(&layout, bytes, format_args!("{path}")))
+        .unwrap_or_else(|| format!("`{path}` holds a value that its type does not have"))
+}
+
+/// The same for a `layout`, if there is such a value.
+pub fn first_invalid(layout: &Layout, bytes: &[u8], path: fmt::Arguments<'_>) -> Option<String> {
+    find(layout, bytes).map(|(inner, what)| format!("`{path}{inner}` {what}"))
 }
 
 /// The path to the first invalid value, and what is wrong with it.
@@ -58,7 +62,7 @@ fn find(layout: &Layout, bytes: &[u8]) -> Option<(String, String)> {
 }
 
 /// The bits of a scalar of at most 8 bytes.
-fn number(scalar: &Layout, bytes: &[u8]) -> Option<u64> {
+pub(super) fn number(scalar: &Layout, bytes: &[u8]) -> Option<u64> {
     let (mut word, size) = ([0; 8], scalar.size()?);
     word.get_mut(..size)?.copy_from_slice(bytes.get(..size)?);
     Some(u64::from_le_bytes(word))

@@ -1,4 +1,5 @@
 //! The types in a manifest, and the first place where two of them differ.
+#![allow(missing_docs, reason = "only the bindings see these")]
 
 use std::fmt;
 
@@ -7,26 +8,26 @@ const MAX_DEPTH: usize = 64;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Field {
-    pub(super) name: String,
-    pub(super) offset: usize,
-    pub(super) layout: Layout,
+    pub name: String,
+    pub offset: usize,
+    pub layout: Layout,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Variant {
-    pub(super) name: String,
+    pub name: String,
     /// The bits of its tag.
-    pub(super) tag: u64,
-    pub(super) data: Layout,
+    pub tag: u64,
+    pub data: Layout,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Enum {
-    pub(super) tag: Layout,
+    pub tag: Layout,
     /// Where each variant's data starts.
-    pub(super) offset: usize,
-    pub(super) variants: Vec<Variant>,
-    size: usize,
+    pub offset: usize,
+    pub variants: Vec<Variant>,
+    pub size: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,8 +41,8 @@ pub enum Layout {
     Buffer(String, Box<Layout>),
 }
 
-/// The rest of a type's text.
-struct Parser<'a>(&'a str);
+/// The rest of a type's text, and whether a struct may leave its offsets and its size to C's rules.
+struct Parser<'a>(&'a str, bool);
 
 impl<'a> Parser<'a> {
     fn eat(&mut self, mark: char) -> Option<()> {
@@ -63,6 +64,14 @@ impl<'a> Parser<'a> {
         self.word().parse().ok()
     }
 
+    /// Where C puts what follows `fields`.
+    fn place_after(&self, fields: &[Field], align: usize) -> Option<usize> {
+        let end = fields
+            .last()
+            .map_or(Some(0), |last| last.offset.checked_add(last.layout.size()?));
+        end.filter(|_| self.1)?.checked_next_multiple_of(align)
+    }
+
     fn layout(&mut self, depth: usize) -> Option<Layout> {
         let depth = depth.checked_sub(1)?;
         if self.eat('[').is_some() {
@@ -77,16 +86,22 @@ impl<'a> Parser<'a> {
             let mut fields = Vec::new();
             while self.eat('}').is_none() {
                 let name = self.word().to_owned();
-                let offset = self.eat('@').and_then(|()| self.number())?;
+                let given = self.eat('@').map(|()| self.number());
                 let layout = self.eat(':').and_then(|()| self.layout(depth))?;
-                self.eat(',')?;
+                let offset = given.unwrap_or_else(|| self.place_after(&fields, layout.align()))?;
+                self.eat(',')
+                    .or((self.1 && self.0.starts_with('}')).then_some(()))?;
                 fields.push(Field {
                     name,
                     offset,
                     layout,
                 });
             }
-            return Some(Layout::Struct(fields, self.number()?));
+            let align = fields.iter().map(|field| field.layout.align()).max();
+            let size = self
+                .number()
+                .or_else(|| self.place_after(&fields, align.unwrap_or(1)))?;
+            return Some(Layout::Struct(fields, size));
         }
         if self.eat('(').is_some() {
             return self.rest_of_enum(depth).map(Box::new).map(Layout::Enum);
@@ -130,8 +145,43 @@ impl<'a> Parser<'a> {
 
 impl Layout {
     pub fn parse(text: &str) -> Option<Self> {
-        let mut parser = Parser(text);
+        let mut parser = Parser(text, false);
         parser.layout(MAX_DEPTH).filter(|_| parser.0.is_empty())
+    }
+
+    /// The types in a list that a person has written. It may have commas and white space, and need not have
+    /// the offsets and the size of a struct.
+    pub fn parse_list(text: &str) -> Option<Vec<Self>> {
+        let text = String::from_iter(text.split_whitespace());
+        let (mut parser, mut all) = (Parser(&text, true), Vec::new());
+        while !parser.0.is_empty() {
+            all.push(parser.layout(MAX_DEPTH)?);
+            parser.eat(',').or(parser.0.is_empty().then_some(()))?;
+        }
+        Some(all)
+    }
+
+    /// The alignment that C gives it, or a buffer's elements.
+    pub fn align(&self) -> usize {
+        let most = |all: &mut dyn Iterator<Item = &Self>| all.map(Self::align).max().unwrap_or(1);
+        match self {
+            Self::Scalar(_, size) => (*size).max(1),
+            Self::Array(inner, _) | Self::Slice(inner) | Self::Buffer(_, inner) => inner.align(),
+            Self::Struct(fields, _) => most(&mut fields.iter().map(|field| &field.layout)),
+            Self::Enum(choice) => most(
+                &mut (choice.variants.iter().map(|variant| &variant.data)).chain([&choice.tag]),
+            ),
+        }
+    }
+
+    /// Whether any bytes are such a value.
+    pub fn is_plain(&self) -> bool {
+        match self {
+            Self::Scalar(name, _) => name != "bool" && name != "char",
+            Self::Array(inner, _) | Self::Slice(inner) | Self::Buffer(_, inner) => inner.is_plain(),
+            Self::Struct(fields, _) => fields.iter().all(|field| field.layout.is_plain()),
+            Self::Enum(_) => false,
+        }
     }
 
     /// The size in bytes, unless it varies.

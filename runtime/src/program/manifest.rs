@@ -22,6 +22,7 @@ pub enum Width {
 }
 
 #[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "only the bindings see it")]
 pub struct Signature {
     pub name: String,
     pub width: Width,
@@ -219,7 +220,8 @@ impl Manifest {
         })
     }
 
-    fn shared(&self, key: &str) -> &Layout {
+    /// The type of the program's `state`, `params`, `event` or `shard`.
+    pub fn shared(&self, key: &str) -> &Layout {
         &self.shared[SHARED
             .iter()
             .position(|name| *name == key)
@@ -282,9 +284,15 @@ impl Manifest {
     }
 
     fn find(&self, host: &Signature) -> Result<(u16, &Signature)> {
-        let Some((number, device)) = (0..=u16::MAX)
+        let (number, device) = self.named(&host.name)?;
+        mismatch(host.difference(device)).map(|()| (number, device))
+    }
+
+    /// The number and the signature of the operation `name`.
+    pub fn named(&self, name: &str) -> Result<(u16, &Signature)> {
+        let Some(found) = (0..=u16::MAX)
             .zip(&self.operations)
-            .find(|(_, device)| device.name == host.name)
+            .find(|(_, device)| device.name == name)
         else {
             let names: Vec<_> = self
                 .operations
@@ -292,13 +300,12 @@ impl Manifest {
                 .map(|operation| operation.name.as_str())
                 .collect();
             let message = format!(
-                "the program has no operation `{}`: add it, or use one of {}",
-                host.name,
+                "the program has no operation `{name}`: add it, or use one of {}",
                 names.join(", ")
             );
             return Err(Error::new(ErrorKind::UnknownOperation, message));
         };
-        mismatch(host.difference(device)).map(|()| (number, device))
+        Ok(found)
     }
 }
 

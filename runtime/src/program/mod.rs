@@ -9,17 +9,21 @@ mod packing;
 mod ptx;
 #[cfg(feature = "safetensors")]
 mod safetensors;
+mod show;
 mod weights;
 
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-pub use invalid::invalid_value;
+#[cfg(feature = "safetensors")]
+pub use self::safetensors::read_tensors;
+pub use invalid::{first_invalid, invalid_value};
+pub use layout::{Enum, Field, Layout, Variant};
 pub use manifest::{Manifest, Signature, Width};
 pub use operations::Operations;
 pub use packing::WeightSource;
-pub use ptx::{Joined, LIMITS, Stack, Target, frames};
+pub use ptx::{Joined, LIMITS, Stack, Target, frames, with_stages};
 use warpmail_device::__private::{BUILTIN_PTX, Native, Text};
 use warpmail_device::Handlers;
 use warpmail_device::builtin::Builtin;

@@ -38,6 +38,34 @@ fn unreadable(bytes: &[u8], cause: SafeTensorError) -> Error {
     invalid(format!("the file of {len} bytes {reason}"))
 }
 
+fn number_of(name: &str, dtype: Dtype) -> Result<Number> {
+    match dtype {
+        Dtype::F32 => Ok(Number::F32),
+        Dtype::F16 => Ok(Number::F16),
+        Dtype::BF16 => Ok(Number::Bf16),
+        other => Err(invalid(format!(
+            "{name:?} is {other} in the file, and can be F32, F16 or BF16: save it after `.float()`"
+        ))),
+    }
+}
+
+/// A tensor's name and shape, and its type and values unless it is not one of floats.
+pub type FileTensor = (String, Vec<usize>, Result<(Number, Vec<f32>)>);
+
+/// All tensors in the bytes of a safetensors file.
+///
+/// # Errors
+/// If it is truncated or damaged.
+pub fn read_tensors(bytes: &[u8]) -> Result<Vec<FileTensor>> {
+    let file = SafeTensors::deserialize(bytes).map_err(|cause| unreadable(bytes, cause))?;
+    let each = file.tensors().into_iter().map(|(name, tensor)| {
+        let values = number_of(&name, tensor.dtype())
+            .map(|number| (number, widen(number, tensor.data()).collect()));
+        (name, tensor.shape().to_vec(), values)
+    });
+    Ok(each.collect())
+}
+
 fn listed(mut names: Vec<&str>) -> String {
     names.sort_unstable();
     let more = match names.len().saturating_sub(MOST_NAMES) {
@@ -147,16 +175,7 @@ impl<L: Layers> Weights<L> {
                     )
                 )));
             }
-            let number = match tensor.dtype() {
-                Dtype::F32 => Number::F32,
-                Dtype::F16 => Number::F16,
-                Dtype::BF16 => Number::Bf16,
-                other => {
-                    return Err(invalid(format!(
-                        "{name:?} is {other} in the file, and can be F32, F16 or BF16: save it after `.float()`"
-                    )));
-                }
-            };
+            let number = number_of(&name, tensor.dtype())?;
             self.set(&own, &Vec::from_iter(widen(number, tensor.data())))?;
         }
         self.check_unused(file, prefix).map(|()| self)

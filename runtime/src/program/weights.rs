@@ -92,7 +92,7 @@ impl<L: Layers> Weights<L> {
         Self::of(Tensors::new::<L>())
     }
 
-    pub(super) fn of(tensors: Tensors) -> Self {
+    pub(crate) fn of(tensors: Tensors) -> Self {
         Self {
             tensors: Arc::new(tensors),
             model: PhantomData,

@@ -88,10 +88,18 @@ impl Runtime {
         weights: &Weights<L>,
         timeout: Duration,
     ) -> Result<()> {
+        self.replace_weights_from(&weights.source(), timeout)
+    }
+
+    pub(crate) fn replace_weights_from(
+        &self,
+        weights: &WeightSource,
+        timeout: Duration,
+    ) -> Result<()> {
         if let Some(server) = &self.server {
-            return server.replace_weights(&weights.source(), timeout);
+            return server.replace_weights(weights, timeout);
         }
-        self.switch_weights(&weights.source(), Allowance::of(timeout))?;
+        self.switch_weights(weights, Allowance::of(timeout))?;
         tracing::info!("the weights are replaced");
         Ok(())
     }

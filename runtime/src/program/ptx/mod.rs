@@ -5,11 +5,13 @@
 
 mod adapt;
 mod calls;
+mod fold;
 mod frames;
 mod inline;
 mod module;
 mod serve;
 mod stack;
+mod stages;
 mod statement;
 mod target;
 #[cfg(all(test, not(loom)))]
@@ -19,6 +21,7 @@ mod token;
 pub use frames::frames;
 use module::{Item, Module};
 pub use stack::{Guards, LIMITS, Stack};
+pub use stages::with_stages;
 pub use target::Target;
 use warpmail_device::wire::SERVE_SHARED_BYTES;
 

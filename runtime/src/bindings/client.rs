@@ -1,0 +1,378 @@
+//! An operation, the parameters and the events, with layouts in place of types.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use warpmail_device::abi::ERROR_BYTES;
+
+use super::memory::View;
+use super::ticket::Ticket;
+use crate::buffer::BufferArgs;
+use crate::client::{self, Channel, Pending, Timeout};
+use crate::error::{Error, ErrorKind, Result};
+use crate::mailbox::{EventBytes, Mailbox, Waiter};
+use crate::program::{Layout, Signature, first_invalid};
+use crate::runtime::Runtime;
+use crate::sync::Mutex;
+
+/// Sends requests to one operation.
+pub struct Client {
+    pub(super) channel: Channel,
+    signature: Signature,
+    /// Whether any bytes are an input, and an output.
+    is_plain: [bool; 2],
+}
+
+/// Channels borrow their names for good, and programs have few.
+fn kept(name: &str) -> &'static str {
+    static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+    let mut names = NAMES.lock();
+    let name = names
+        .get(name)
+        .copied()
+        .unwrap_or_else(|| name.to_owned().leak());
+    names.insert(name);
+    name
+}
+
+/// The ticket puts the value into words.
+fn encoded_error(bytes: [u8; ERROR_BYTES], _: usize) -> Error {
+    Error::new(ErrorKind::Handler, "").with_error::<()>(bytes)
+}
+
+#[cold]
+fn wrong_length(layout: &Layout, len: usize, path: &str) -> Error {
+    let wanted = match layout {
+        Layout::Slice(element) => format!("a multiple of {}", element.size().unwrap_or(0)),
+        fixed => fixed.size().unwrap_or(0).to_string(),
+    };
+    Error::new(
+        ErrorKind::LayoutMismatch,
+        format!("`{path}` is {layout}, which takes {wanted} bytes, and {len} were given"),
+    )
+}
+
+#[inline(always)]
+fn has_length(layout: &Layout, len: usize) -> bool {
+    match layout {
+        Layout::Slice(element) => element.size().is_some_and(|size| len.is_multiple_of(size)),
+        fixed => fixed.size() == Some(len),
+    }
+}
+
+impl Client {
+    /// The operation `name` of the running program.
+    ///
+    /// # Errors
+    /// As for [`Runtime::client`].
+    pub fn open(runtime: &Runtime, name: &str) -> Result<Self> {
+        Self::open_in(&runtime.mailbox, name)
+    }
+
+    fn open_in(mailbox: &Arc<Mailbox>, name: &str) -> Result<Self> {
+        let (place, signature) = mailbox
+            .programs
+            .catalogue_in(mailbox.process)?
+            .lookup_name(name)?;
+        Ok(Self {
+            channel: Channel::of(mailbox, place, &signature, kept(name), encoded_error)?,
+            is_plain: [&signature.input, &signature.output].map(Layout::is_plain),
+            signature,
+        })
+    }
+
+    /// The names of the running program's operations.
+    ///
+    /// # Errors
+    /// In a forked child.
+    pub fn names(runtime: &Runtime) -> Result<Vec<String>> {
+        let catalogue = runtime
+            .mailbox
+            .programs
+            .catalogue_in(runtime.mailbox.process)?;
+        Ok((catalogue.current.manifest.operations.iter())
+            .map(|operation| operation.name.clone())
+            .collect())
+    }
+
+    /// Its types.
+    pub fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    /// As [`crate::Client::take_lane`].
+    ///
+    /// # Errors
+    /// Those of that method.
+    pub fn take_lane(&self) -> Result<Self> {
+        Ok(Self {
+            channel: self.channel.take_lane()?,
+            signature: self.signature.clone(),
+            is_plain: self.is_plain,
+        })
+    }
+
+    /// As [`crate::Client::sibling`].
+    ///
+    /// # Errors
+    /// Those of that method.
+    pub fn sibling(&self, name: &str) -> Result<Self> {
+        let other = Self::open_in(&self.channel.mailbox, name)?;
+        Ok(Self {
+            channel: self.channel.beside(other.channel),
+            ..other
+        })
+    }
+
+    /// Checks a request, and describes its buffers.
+    #[inline(always)]
+    fn check(&self, input: &[u8], views: &[View]) -> Result<BufferArgs> {
+        let mut args = BufferArgs::default();
+        if !has_length(&self.signature.input, input.len())
+            || !self.is_plain[0]
+            || !views.is_empty()
+            || self.channel.has_buffers
+        {
+            self.check_all(input, views, &mut args)
+                .map_err(|error| self.channel.refuse(error))?;
+        }
+        Ok(args)
+    }
+
+    fn check_all(&self, input: &[u8], views: &[View], args: &mut BufferArgs) -> Result<()> {
+        let Signature {
+            name,
+            input: layout,
+            buffers,
+            ..
+        } = &self.signature;
+        if !has_length(layout, input.len()) {
+            return Err(wrong_length(layout, input.len(), &format!("{name}.input")));
+        }
+        if let Some(what) = (!self.is_plain[0])
+            .then(|| first_invalid(layout, input, format_args!("{name}.input")))
+            .flatten()
+        {
+            return Err(Error::new(
+                ErrorKind::InvalidMessage,
+                format!("{what}: send a valid value"),
+            ));
+        }
+        if views.len() != buffers.len() {
+            let message = format!(
+                "`{name}` takes {} buffers, and {} were given",
+                buffers.len(),
+                views.len()
+            );
+            return Err(Error::new(ErrorKind::InvalidBuffer, message));
+        }
+        for (index, (view, layout)) in views.iter().zip(buffers).enumerate() {
+            let named = |error: Error| {
+                error.clone().recast(
+                    error.kind(),
+                    format!("`{name}.buffer{index}` is {layout}, and {error}"),
+                )
+            };
+            args.push(
+                view.argument(layout, self.channel.mailbox.id)
+                    .map_err(named)?,
+            );
+            let clashes = |other: &usize| {
+                (layout.is_written() || buffers[*other].is_written())
+                    && view.overlaps(layout, &views[*other], &buffers[*other])
+            };
+            if let Some(other) = (0..index).find(clashes) {
+                let message = format!(
+                    "buffers {other} and {index} of `{name}` overlap, and one is written: pass separate ones"
+                );
+                return Err(Error::new(ErrorKind::InvalidBuffer, message));
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks the bytes of a reply.
+    #[inline(always)]
+    pub(super) fn check_output(&self, bytes: &[u8]) -> Result<()> {
+        let Signature { name, output, .. } = &self.signature;
+        if !has_length(output, bytes.len()) {
+            return Err(client::decode::wrong_length(bytes.len()));
+        }
+        match (!self.is_plain[1])
+            .then(|| first_invalid(output, bytes, format_args!("{name}.output")))
+            .flatten()
+        {
+            Some(what) => Err(Error::new(
+                ErrorKind::InvalidMessage,
+                format!("{what}: make the handler write a valid value there"),
+            )
+            .ran(true)),
+            None => Ok(()),
+        }
+    }
+
+    /// The encoding of the handler's own error, if `error` has one.
+    pub fn handler_error<'a>(&self, error: &'a Error) -> Option<&'a [u8]> {
+        error.encoded()?.get(..self.signature.error.size()?)
+    }
+
+    /// `error`, with the handler's own in its message.
+    #[cold]
+    pub(super) fn explain(&self, error: Error) -> Error {
+        let Signature {
+            name,
+            error: layout,
+            ..
+        } = &self.signature;
+        let Some(bytes) = self.handler_error(&error) else {
+            return error;
+        };
+        if let Some(what) = first_invalid(layout, bytes, format_args!("{name}.error")) {
+            return Error::new(ErrorKind::InvalidMessage, what).ran(true);
+        }
+        let message = format!("`{name}` failed with {}", layout.show(bytes));
+        error.recast(ErrorKind::Handler, message)
+    }
+
+    /// Sends a request if a slot is free, and otherwise counts no refusal.
+    ///
+    /// # Errors
+    /// Here and below: if the request does not suit the operation, and as for [`crate::Client::submit`].
+    #[inline(always)]
+    pub fn offer(&self, input: &[u8], views: &[View]) -> Result<Option<Ticket<&Self>>> {
+        let args = self.check(input, views)?;
+        // SAFETY: here and below, the request is checked, and the ticket keeps its buffers.
+        let pending = unsafe {
+            self.channel
+                .attempt(args.bytes(), input, &Waiter::default())
+        }?;
+        Ok(pending.map(|pending| self.ticket(pending, views)))
+    }
+
+    /// Sends a request. With no time at all, a full lane is [`ErrorKind::Full`].
+    #[inline(always)]
+    #[allow(clippy::missing_errors_doc)]
+    pub fn submit(
+        &self,
+        input: &[u8],
+        views: &[View],
+        timeout: &mut Timeout,
+    ) -> Result<Ticket<&Self>> {
+        let args = self.check(input, views)?;
+        // SAFETY: see `offer`.
+        let pending = unsafe {
+            match timeout.is_zero() {
+                true => self.channel.try_submit(args.bytes(), input),
+                false => self.channel.submit(args.bytes(), input, timeout),
+            }
+        }?;
+        Ok(self.ticket(pending, views))
+    }
+
+    /// The same for a task, which has a place in the queue until it is ready or gives that up.
+    pub fn poll_submit(
+        &self,
+        input: &[u8],
+        views: &[View],
+        waiter: &mut Waiter,
+        waker: &Waker,
+    ) -> Poll<Result<Ticket<&Self>>> {
+        let args = self.check(input, views)?;
+        // SAFETY: see `offer`.
+        let polled = unsafe {
+            self.channel
+                .poll_submit(args.bytes(), input, waiter, Some(waker))
+        };
+        polled.map_ok(|pending| self.ticket(pending, views))
+    }
+
+    /// Gives up a task's place in the queue.
+    pub fn leave_queue(&self, waiter: &mut Waiter) {
+        self.channel.mailbox.leave_queue(self.channel.route, waiter);
+    }
+
+    #[inline(always)]
+    fn ticket(&self, pending: Pending, views: &[View]) -> Ticket<&Self> {
+        Ticket::new(self, pending, views)
+    }
+}
+
+/// Sets the parameters.
+pub struct Params {
+    inner: client::Params<()>,
+    /// Their type.
+    pub layout: Layout,
+}
+
+impl Params {
+    /// Those of the running program.
+    ///
+    /// # Errors
+    /// In a forked child.
+    pub fn open(runtime: &Runtime) -> Result<Self> {
+        let catalogue = runtime
+            .mailbox
+            .programs
+            .catalogue_in(runtime.mailbox.process)?;
+        Ok(Self {
+            inner: client::Params::of(&runtime.mailbox, &catalogue),
+            layout: catalogue.current.manifest.shared("params").clone(),
+        })
+    }
+
+    /// As [`crate::Params::set`].
+    ///
+    /// # Errors
+    /// If `bytes` are no such value, or can no longer be set.
+    pub fn set(&self, bytes: &[u8]) -> Result<()> {
+        if !has_length(&self.layout, bytes.len()) {
+            return Err(wrong_length(&self.layout, bytes.len(), "params"));
+        }
+        if let Some(what) = first_invalid(&self.layout, bytes, format_args!("params")) {
+            return Err(Error::new(
+                ErrorKind::InvalidMessage,
+                format!("{what}: set a valid value"),
+            ));
+        }
+        self.inner.set_bytes(bytes)
+    }
+}
+
+/// Receives events.
+pub struct Events {
+    inner: client::Events<()>,
+    /// Their type.
+    pub layout: Layout,
+}
+
+impl Events {
+    /// Those of the running program.
+    ///
+    /// # Errors
+    /// In a forked child.
+    pub fn open(runtime: &Runtime) -> Result<Self> {
+        let catalogue = runtime
+            .mailbox
+            .programs
+            .catalogue_in(runtime.mailbox.process)?;
+        Ok(Self {
+            inner: client::Events::of(&runtime.mailbox, &catalogue),
+            layout: catalogue.current.manifest.shared("event").clone(),
+        })
+    }
+
+    /// As [`crate::Events::recv_timeout`].
+    ///
+    /// # Errors
+    /// Those of that method.
+    pub fn recv_timeout(&self, timeout: Duration) -> Result<Vec<u8>> {
+        let all: EventBytes = self.inner.recv_bytes(timeout)?;
+        Ok(bytemuck::bytes_of(&all)
+            .iter()
+            .copied()
+            .take(self.layout.size().unwrap_or(0))
+            .collect())
+    }
+}

@@ -1,0 +1,23 @@
+//! What the C and Python bindings need beyond the public API: operations by name, with bytes for their
+//! messages. Nothing here is stable.
+
+mod client;
+mod memory;
+mod model;
+mod ticket;
+
+pub use client::{Client, Events, Params};
+pub use memory::{Memory, Ordering, View};
+pub use model::{Layer, Model};
+pub use ticket::{SharedTicket, Ticket};
+pub use warpmail_device::__private::{DEVICE_HEADERS, Number, Sizes};
+
+pub use crate::client::{Timeout, timed_out};
+use crate::error::{Error, ErrorKind};
+pub use crate::mailbox::Waiter;
+pub use crate::program::{Enum, Field, Layout, Signature, Variant, read_tensors};
+
+/// An error about a request that never ran, or about no request.
+pub fn error(kind: ErrorKind, message: String) -> Error {
+    Error::new(kind, message)
+}

@@ -2,6 +2,7 @@
 
 mod compare;
 mod fairness;
+mod from_c;
 mod handlers;
 mod info;
 mod lifecycle;
@@ -79,6 +80,8 @@ enum Command {
     Server(server::Args),
     /// Checked traffic from four processes, which are killed at random, as their server is
     ServerSoak(server::soak::Args),
+    /// Calls that C code makes through the C library, beside Rust's
+    C(from_c::Args),
     #[command(hide = true, subcommand)]
     Role(server::Role),
     /// What this machine supports, and what will hurt latency
@@ -119,6 +122,7 @@ fn run(cli: Cli) -> Result<()> {
         Command::Soak(args) => Harness::run("soak", options, |h, r| args.run(h, r)),
         Command::Server(args) => Harness::run("server", options, |h, r| args.run(h, r)),
         Command::ServerSoak(args) => Harness::run("server-soak", options, |h, r| args.run(h, r)),
+        Command::C(args) => Harness::run("c", options, |h, r| args.run(h, r)),
         Command::Role(role) => role.run(options),
         Command::Info => Harness::run("info", options, info::run),
         Command::Plot(args) => args.run(),

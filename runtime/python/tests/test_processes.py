@@ -94,6 +94,27 @@ else:
     assert python(script) == "refused\n2\n"
 
 
+def test_forked_children_inherit_no_sleeper_of_their_parents(python, backend, tmp_path):
+    script = f"""
+import os, signal, warnings
+warnings.simplefilter("ignore")
+path, builtin = {str(tmp_path / "socket")!r}, warpmail.Program.builtin()
+server = warpmail.serve(builtin, path, backend={backend!r}, lanes=16)
+for _ in range(12):
+    sleepers = [warpmail.connect(path) for _ in range(4)]
+    sleepers.pop(0).shutdown()
+    for _ in range(5):
+        if os.fork() == 0:
+            signal.alarm(10)
+            with warpmail.connect(path) as own:
+                own.client("Spin").call(300)
+            os._exit(0)
+        assert os.wait()[1] == 0
+print("done")
+"""
+    assert python(script) == "done\n"
+
+
 def test_the_benchmark_prints_its_rows(backend):
     command = [sys.executable, "-m", "warpmail", "ping", "--backend", backend, "--samples", "101", "--json"]
     report = json.loads(subprocess.run(command, capture_output=True, check=True, timeout=100).stdout)

@@ -1,16 +1,12 @@
 //! Threads, locks and clocks, in one place so that the models can swap in loom's.
 
-#[cfg(loom)]
-mod modelled;
+mod locks;
 mod pauses;
 mod threads;
 
+pub use locks::{Condvar, Mutex};
 #[cfg(loom)]
 pub use loom::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
-#[cfg(loom)]
-pub use modelled::{Condvar, Mutex};
-#[cfg(not(loom))]
-pub use parking_lot::{Condvar, Mutex};
 pub use pauses::{PauseRequest, Pauses};
 #[cfg(not(loom))]
 pub use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};

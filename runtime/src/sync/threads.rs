@@ -174,7 +174,7 @@ impl Process {
 #[derive(Default)]
 pub struct Notify {
     pending: AtomicBool,
-    lock: Mutex<()>,
+    is_asleep: Mutex<bool>,
     sleeper: Condvar,
 }
 
@@ -182,22 +182,23 @@ impl Notify {
     pub fn notify(&self) {
         if !self.pending.swap(true, Ordering::AcqRel) {
             // The waiter holds the lock from its look at `pending` until it sleeps.
-            drop(self.lock.lock());
-            self.sleeper.notify_one();
+            let is_asleep = *self.is_asleep.lock();
+            if is_asleep {
+                self.sleeper.notify_one();
+            }
         }
     }
 
-    /// Returns `true` after a notification, or `false` after `timeout`. It then sees all that came
-    /// before that.
+    /// Returns `true` after a notification, or `false` after `timeout` and now and then before. It then
+    /// sees all that came before that.
     pub fn wait(&self, timeout: Option<Duration>) -> bool {
-        let mut guard = self.lock.lock();
+        let mut is_asleep = self.is_asleep.lock();
         if self.pending.swap(false, Ordering::AcqRel) {
             return true;
         }
-        match timeout {
-            Some(timeout) => _ = self.sleeper.wait_for(&mut guard, timeout),
-            None => self.sleeper.wait(&mut guard),
-        }
+        *is_asleep = true;
+        let mut is_asleep = self.sleeper.wait(is_asleep, timeout);
+        *is_asleep = false;
         self.pending.swap(false, Ordering::AcqRel)
     }
 }

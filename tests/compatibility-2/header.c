@@ -39,6 +39,9 @@ AT(settings, start_timeout_ns, uint64_t, 104); AT(settings, kill_after_ns, uint6
 AT(settings, supervised, uint32_t, 120); AT(settings, standby, uint32_t, 124);
 AT(counters, size, size_t, 0); AT(counters, completed, uint64_t, 8); AT(counters, failed, uint64_t, 16);
 AT(counters, in_flight, uint64_t, 24); AT(counters, refused, uint64_t, 32); AT(counters, failovers, uint64_t, 40);
+AT(counters, submitted, uint64_t, 48); AT(counters, timed_out, uint64_t, 56);
+AT(settings, stack_bytes, size_t, 128); AT(settings, stuck_after_ns, uint64_t, 136);
+AT(settings, allow_spills, uint32_t, 144); AT(settings, cluster, uint32_t, 148);
 
 #define CHECK(condition) check(condition, __LINE__, #condition, 0)
 #define GIVES(status, call) do { warpmail_status got = call; check(got == WARPMAIL_##status, __LINE__, #call, got); } while (0)

@@ -112,7 +112,7 @@ def calls():
         assert total.call(2, timeout=WAIT) == 2 and total.call(np.uint64(3), timeout=WAIT) == 5
         assert runtime.client("Spin").call(1, timeout=WAIT) is None
         stats = runtime.stats()
-        assert isinstance(stats, wm.Stats) and stats.completed == 8
+        assert isinstance(stats, wm.Stats) and stats.completed == stats.submitted == 8 and stats.timed_out == 0
         assert stats.failed == stats.in_flight == stats.refused == stats.failovers == 0
 
         for wrong in np.zeros(6, np.int64), np.zeros((1, 6), np.uint64), None:
@@ -210,7 +210,7 @@ def models():
     with wm.Model(source="first.safetensors", activation="tanh", grid_blocks=1, backend="cpu") as model:
         assert isinstance(model.runtime, wm.Runtime)
         close(model(X, timeout=WAIT), dense(first, np.tanh))
-        model.replace_weights(source=Path("second.safetensors"), timeout=WAIT)
+        model.replace_weights(source=Path("second.safetensors"), timeout=WAIT, activation="tanh", layers=None)
         close(model(X, timeout=WAIT), dense(second, np.tanh))
         for wrong in X.astype(np.float64), np.stack([X, X]):
             raises(wm.LayoutMismatchError, model, wrong, timeout=WAIT)
@@ -229,17 +229,17 @@ def models():
     model, out = wm.Model("lstm.safetensors", streams=2, backend="cpu"), np.zeros(3, np.float32)
     fresh = model(X, timeout=WAIT)
     assert not np.allclose(model(X, timeout=WAIT), fresh)
-    model(inputs=X, out=out, stream=1, timeout=WAIT)
+    model(X, out=out, stream=1, timeout=WAIT)
     close(out, fresh)
     model.reset(stream=1)
-    close(asyncio.run(model.call_async(inputs=X, out=out, stream=1, timeout=WAIT)), fresh)
+    close(asyncio.run(model.call_async(X, out=out, stream=1, timeout=WAIT)), fresh)
     model.reset()
     close(model(X, timeout=WAIT), fresh)
     raises(wm.OutOfRangeError, model, X, stream=2, timeout=WAIT)
     model.shutdown(timeout=WAIT)
     program = wm.Program.from_model(source="lstm.safetensors", layers=["lstm"], streams=2, grid_blocks=1)
     with wm.serve(program, "model.sock", backend="cpu"), wm.connect("model.sock") as runtime:
-        close(runtime.client("StepStream").call({"inputs": X, "stream": 1}, timeout=WAIT), fresh)
+        close(runtime.client("StepStream").call({"input": X, "stream": 1}, timeout=WAIT), fresh)
         runtime.client("Reset").call(1, timeout=WAIT)
         record = np.array((X, 1), runtime.client("StepStream").input_dtype)[()]
         close(runtime.client("StepStream").call(record, timeout=WAIT), fresh)

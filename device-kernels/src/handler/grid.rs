@@ -88,7 +88,7 @@ impl<'a, P: Handlers> Grid<'a, P> {
         }
     }
 
-    /// The number of blocks, as set by the builder's `grid_blocks`.
+    /// The number of blocks, as the program or the builder has set `grid_blocks`.
     #[inline(always)]
     pub fn blocks(&self) -> usize {
         self.blocks as usize

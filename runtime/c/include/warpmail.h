@@ -79,7 +79,7 @@ typedef struct warpmail_view {
     size_t pitch;
 } warpmail_view;
 
-// Start from `{sizeof(warpmail_settings)}`. Zero is each field's default, as on Rust's `Builder`.
+// Start from `{.size = sizeof(warpmail_settings)}`. Zero is each field's default, as on Rust's `Builder`.
 typedef struct warpmail_settings {
     // The struct's own size.
     size_t size;
@@ -103,7 +103,8 @@ typedef struct warpmail_settings {
     size_t host_pool_bytes;
     // The most for device buffers and weights: 4 GiB.
     size_t device_pool_bytes;
-    // The longest that one kernel stays on the GPU: 10 ms. WARPMAIL_FOREVER keeps one for good.
+    // The longest that one kernel stays on the GPU: 10 ms, though lanes hand over sooner.
+    // WARPMAIL_FOREVER keeps one for good.
     uint64_t lease_ns;
     // How long a caller spins before it sleeps: 100 us. It can be WARPMAIL_FOREVER.
     uint64_t spin_ns;
@@ -115,8 +116,16 @@ typedef struct warpmail_settings {
     uint64_t kill_after_ns;
     // Not zero to run the kernel in a child process, and so outlive faults and stuck handlers.
     uint32_t supervised;
-    // Not zero to keep a second such process ready.
+    // Not zero to keep a second such process ready, under `supervised`.
     uint32_t standby;
+    // The stack of each GPU thread: what the program needs.
+    size_t stack_bytes;
+    // How long a handler runs before health says that it is stuck: 1 s.
+    uint64_t stuck_after_ns;
+    // Not zero to start a program whose handlers spill registers.
+    uint32_t allow_spills;
+    // Not zero to make the grid's blocks one cluster.
+    uint32_t cluster;
 } warpmail_settings;
 
 // What a runtime is doing. Later releases may add states.
@@ -136,6 +145,10 @@ typedef struct warpmail_counters {
     uint64_t refused;
     // How often a server's GPU process has ended, and with it all state.
     uint64_t failovers;
+    // The requests that were accepted.
+    uint64_t submitted;
+    // The waits that reached their time limit.
+    uint64_t timed_out;
 } warpmail_counters;
 
 // Leases are on the GPU.
@@ -222,7 +235,7 @@ typedef struct warpmail_counters {
 // A rectangle or a range reaches outside its buffer, or a model has no such stream.
 #define WARPMAIL_OUT_OF_RANGE 18
 
-// A buffer cannot be used that way: it is read-only, an array, or overlaps one that is written.
+// A buffer cannot be used that way: it is read-only, misaligned or one too many, or overlaps one that is written.
 #define WARPMAIL_INVALID_BUFFER 19
 
 // A buffer or a client belongs to another runtime.

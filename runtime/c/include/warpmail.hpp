@@ -58,6 +58,10 @@ inline uint64_t nanoseconds(Timeout timeout) {
     return timeout == forever ? WARPMAIL_FOREVER : static_cast<uint64_t>(timeout.count() < 0 ? 0 : timeout.count());
 }
 
+inline void check_part(bool fits, size_t width) {
+    if (!fits) throw std::out_of_range("that reaches outside a view of " + std::to_string(width) + " elements: take fewer");
+}
+
 // An overflow gives a size that the library refuses.
 template <class T>
 size_t bytes_of(size_t count) {
@@ -131,8 +135,14 @@ struct View {
     // In elements. A one-dimensional buffer has only the first two.
     size_t offset, width, height, pitch;
 
-    View slice(size_t start, size_t count) const { return {buffer, offset + start, count, 1, count}; }
+    // These take part of a one-dimensional view, or throw `std::out_of_range`.
+    View slice(size_t start, size_t count) const {
+        detail::check_part(start <= width && count <= width - start, width);
+        return {buffer, offset + start, count, 1, count};
+    }
     View rows(size_t row_width, size_t row_count, size_t row_pitch) const {
+        const bool one_fits = row_width <= width;
+        detail::check_part(!row_count || (one_fits && (!row_pitch || row_count - 1 <= (width - row_width) / row_pitch)), width);
         return {buffer, offset, row_width, row_count, row_pitch};
     }
     warpmail_view raw() const {

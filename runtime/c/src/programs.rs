@@ -42,6 +42,15 @@ pub unsafe extern "C" fn warpmail_program_from_ptx(
     // SAFETY: see above.
     status_of(|| unsafe {
         let ptx = text(ptx, "ptx")?.trim_start_matches('\u{feff}').to_owned();
+        if !ptx.contains(".version") {
+            let start = String::from_iter(ptx.chars().take(40));
+            let message = format!(
+                "`ptx` begins {start:?}, and has no `.version`: pass the text of a PTX file"
+            );
+            return Err(
+                warpmail::bindings::error(warpmail::ErrorKind::InvalidProgram, message).into(),
+            );
+        }
         give(program, "program", || {
             Ok(warpmail_program::from(Program::from_ptx_alone(
                 "the program",

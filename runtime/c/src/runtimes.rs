@@ -57,6 +57,10 @@ pub struct warpmail_counters {
     pub refused: u64,
     /// How often a server's GPU process has ended, and with it all state.
     pub failovers: u64,
+    /// The requests that were accepted.
+    pub submitted: u64,
+    /// The waits that reached their time limit.
+    pub timed_out: u64,
 }
 
 impl From<Runtime> for warpmail_runtime {
@@ -207,6 +211,8 @@ pub unsafe extern "C" fn warpmail_stats(
             in_flight: total.in_flight(),
             refused: total.refused(),
             failovers: stats.failovers(),
+            submitted: total.submitted(),
+            timed_out: total.timed_out(),
         });
         Ok(())
     })

@@ -19,7 +19,7 @@ pub const WARPMAIL_REQUEST_MEMORY_DEVICE: u32 = 1;
 /// They are pushed on a machine that can.
 pub const WARPMAIL_REQUEST_MEMORY_DEVICE_IF_POSSIBLE: u32 = 2;
 
-/// Start from `{sizeof(warpmail_settings)}`. Zero is each field's default, as on Rust's `Builder`.
+/// Start from `{.size = sizeof(warpmail_settings)}`. Zero is each field's default, as on Rust's `Builder`.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct warpmail_settings {
@@ -45,7 +45,8 @@ pub struct warpmail_settings {
     pub host_pool_bytes: usize,
     /// The most for device buffers and weights: 4 GiB.
     pub device_pool_bytes: usize,
-    /// The longest that one kernel stays on the GPU: 10 ms. WARPMAIL_FOREVER keeps one for good.
+    /// The longest that one kernel stays on the GPU: 10 ms, though lanes hand over sooner.
+    /// WARPMAIL_FOREVER keeps one for good.
     pub lease_ns: u64,
     /// How long a caller spins before it sleeps: 100 us. It can be WARPMAIL_FOREVER.
     pub spin_ns: u64,
@@ -57,8 +58,16 @@ pub struct warpmail_settings {
     pub kill_after_ns: u64,
     /// Not zero to run the kernel in a child process, and so outlive faults and stuck handlers.
     pub supervised: u32,
-    /// Not zero to keep a second such process ready.
+    /// Not zero to keep a second such process ready, under `supervised`.
     pub standby: u32,
+    /// The stack of each GPU thread: what the program needs.
+    pub stack_bytes: usize,
+    /// How long a handler runs before health says that it is stuck: 1 s.
+    pub stuck_after_ns: u64,
+    /// Not zero to start a program whose handlers spill registers.
+    pub allow_spills: u32,
+    /// Not zero to make the grid's blocks one cluster.
+    pub cluster: u32,
 }
 
 /// The builder for `settings`, which may be null.
@@ -89,7 +98,12 @@ pub unsafe fn builder(settings: *const warpmail_settings) -> Result<Builder> {
         .request_memory(memory)
         .device(given.device)
         .supervised(given.supervised != 0)
-        .standby(given.standby != 0);
+        .standby(given.standby != 0)
+        .allow_spills(given.allow_spills != 0)
+        .stack_bytes(Some(given.stack_bytes).filter(|bytes| *bytes != 0));
+    if given.cluster != 0 {
+        builder = builder.cluster(true);
+    }
     type Setter<T> = fn(Builder, T) -> Builder;
     let counts: [(_, Setter<usize>); 7] = [
         (given.lanes, Builder::lanes),
@@ -103,7 +117,7 @@ pub unsafe fn builder(settings: *const warpmail_settings) -> Result<Builder> {
     for (count, set) in counts.into_iter().filter(|(count, _)| *count != 0) {
         builder = set(builder, count);
     }
-    let times: [(_, Setter<Option<Duration>>); 5] = [
+    let times: [(_, Setter<Option<Duration>>); 6] = [
         (given.lease_ns, |builder, time| {
             builder.residency(time.map_or(Residency::Dedicated, Residency::Leased))
         }),
@@ -113,6 +127,9 @@ pub unsafe fn builder(settings: *const warpmail_settings) -> Result<Builder> {
         (given.park_after_ns, Builder::park_after),
         (given.start_timeout_ns, |builder, time| {
             builder.start_timeout(time.unwrap_or(Duration::MAX))
+        }),
+        (given.stuck_after_ns, |builder, time| {
+            builder.stuck_after(time.unwrap_or(Duration::MAX))
         }),
         (given.kill_after_ns, Builder::kill_after),
     ];

@@ -47,7 +47,7 @@ pub const WARPMAIL_POOL_FULL: warpmail_status = 16;
 pub const WARPMAIL_INVALID_SHAPE: warpmail_status = 17;
 /// A rectangle or a range reaches outside its buffer, or a model has no such stream.
 pub const WARPMAIL_OUT_OF_RANGE: warpmail_status = 18;
-/// A buffer cannot be used that way: it is read-only, an array, or overlaps one that is written.
+/// A buffer cannot be used that way: it is read-only, misaligned or one too many, or overlaps one that is written.
 pub const WARPMAIL_INVALID_BUFFER: warpmail_status = 19;
 /// A buffer or a client belongs to another runtime.
 pub const WARPMAIL_WRONG_RUNTIME: warpmail_status = 20;
@@ -170,10 +170,16 @@ impl From<Error> for Failure {
             ErrorKind::Handshake => WARPMAIL_HANDSHAKE,
             _ => WARPMAIL_INTERNAL,
         };
+        let words = [
+            "WARPMAIL_BACKEND_CPU",
+            "WARPMAIL_BACKEND_CUDA",
+            "`lease_ns`",
+            "WARPMAIL_FOREVER",
+        ];
         Self {
             may_have_run: error.may_have_run(),
             handler_code: error.handler_code().unwrap_or(0),
-            ..Self::new(status, error.to_string())
+            ..Self::new(status, warpmail::bindings::message(&error, words))
         }
     }
 }

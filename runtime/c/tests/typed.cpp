@@ -79,6 +79,11 @@ int main(int count, char** arguments) {
 
     const auto scale = runtime.client<Array<float, 2>, Nothing, In<float>, Out<float>>("Scale");
     const MappedBuffer<float> values = runtime.mapped_buffer<float>(4);
+    try {
+        values.slice(0, 2).slice(1, 2);
+        CHECK(!"it throws");
+    } catch (const std::out_of_range&) {
+    }
     values[1] = 5;
     scale.call({2, 0}, values.slice(0, 2), values.slice(2, 2));
     CHECK(values[3] == 10);

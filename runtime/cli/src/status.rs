@@ -31,10 +31,7 @@ fn fields(status: &ServerStatus) -> [(&'static str, Value); 9] {
     [
         ("health", health.into()),
         ("program", status.program().into()),
-        (
-            "device",
-            status.device().unwrap_or("the CPU backend").into(),
-        ),
+        ("device", status.device().into()),
         ("lanes", status.lanes().into()),
         ("clients", clients.collect()),
         ("gpu_pid", status.gpu_pid().into()),

@@ -66,7 +66,7 @@ impl Client {
 impl Client {
     /// Sends a request, and waits for its reply. A timeout or Ctrl-C cancels a request that was sent.
     #[pyo3(signature = (input = None, /, *buffers, out = None, timeout = None))]
-    fn call<'py>(
+    pub fn call<'py>(
         &self,
         input: Option<&Value<'py>>,
         buffers: &Bound<'py, PyTuple>,

@@ -3,6 +3,13 @@
 use pyo3::prelude::*;
 use warpmail::{Error, ErrorKind};
 
+const WORDS: [&str; 4] = [
+    "the backend \"cpu\"",
+    "the backend \"cuda\"",
+    "`lease`",
+    "None",
+];
+
 #[cold]
 pub fn exception(py: Python<'_>, error: &Error) -> PyErr {
     let make = || {
@@ -11,7 +18,7 @@ pub fn exception(py: Python<'_>, error: &Error) -> PyErr {
             format!("{:?}Error", error.kind()),
         );
         let exception = (errors.getattr(kind).or_else(|_| errors.getattr("Error")))?
-            .call1((error.to_string(),))?;
+            .call1((warpmail::bindings::message(error, WORDS),))?;
         exception.setattr("may_have_run", error.may_have_run())?;
         exception.setattr("handler_code", error.handler_code())?;
         Ok(PyErr::from_value(exception))

@@ -16,6 +16,7 @@ mod runtime;
 mod server;
 mod settings;
 mod shared;
+mod steps;
 mod ticket;
 mod timing;
 mod types;
@@ -32,6 +33,7 @@ mod _native {
         program::{Model, Program, device_headers, read_tensors},
         runtime::{Runtime, connect, running, start},
         server::{Server, serve},
+        steps::Steps,
         ticket::{Ticket, set_awaiter},
         timing::time_pings,
     };

@@ -162,7 +162,7 @@ impl Runtime {
         health_name(&self.0.runtime.health())
     }
 
-    fn stats(&self) -> [u64; 5] {
+    fn stats(&self) -> [u64; 7] {
         let stats = self.0.runtime.stats();
         let total = stats.total();
         [
@@ -171,6 +171,8 @@ impl Runtime {
             total.in_flight(),
             total.refused(),
             stats.failovers(),
+            total.submitted(),
+            total.timed_out(),
         ]
     }
 

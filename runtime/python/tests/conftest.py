@@ -64,7 +64,9 @@ def python():
 
     def run(script, status=0):
         start = f"import warpmail\nruntime = warpmail.start(warpmail.Program.builtin(), backend={BACKEND!r})\n"
-        ended = subprocess.run([sys.executable, "-c", start + script], check=False, capture_output=True, text=True, timeout=60)
+        ended = subprocess.run(
+            [sys.executable, "-c", start + script], check=False, capture_output=True, text=True, timeout=60
+        )
         assert (ended.returncode, ended.stderr) == (status, ""), ended.stderr
         return ended.stdout
 

@@ -5,20 +5,9 @@ import socket
 import subprocess
 import sys
 
-CONFIGURATION = """
-import warpmail
+from test_docs import example
 
-def on_starting(arbiter):
-    arbiter.gpu = warpmail.serve(warpmail.Program.builtin(), "gpu.sock", backend="cpu")
-
-def on_exit(arbiter):
-    arbiter.gpu.shutdown()
-"""
 APPLICATION = """
-import warpmail
-
-total = warpmail.connect("gpu.sock").client("Accumulate")
-
 def app(environ, start_response):
     start_response("200 OK", [])
     return [str(total.call(1)).encode()]
@@ -26,8 +15,8 @@ def app(environ, start_response):
 
 
 def test_its_workers_connect_to_its_server(tmp_path):
-    (tmp_path / "gunicorn.conf.py").write_text(CONFIGURATION)
-    (tmp_path / "service.py").write_text(APPLICATION)
+    (tmp_path / "gunicorn.conf.py").write_text(example("python.md", "on_starting"))
+    (tmp_path / "service.py").write_text(example("python.md", "connect(") + APPLICATION)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         command = [sys.executable, "-m", "gunicorn", "-w", "2", "-b", f"fd://{listener.fileno()}", "service:app"]
         gunicorn = subprocess.Popen(command, cwd=tmp_path, pass_fds=[listener.fileno()], env={"HOME": str(tmp_path)})

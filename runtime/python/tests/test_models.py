@@ -68,7 +68,7 @@ def test_streams_and_new_weights(backend):
         model.replace_weights(second)
         assert_matches(model, second, inputs, stream=2)
         out = np.zeros(6, "f4")
-        assert asyncio.run(model.call_async(inputs[0], out, stream=1)) is out
+        assert asyncio.run(model.call_async(inputs[0], out=out, stream=1)) is out
         np.testing.assert_allclose(out, forward(second, inputs[:1])[0], atol=2e-5)
         with pytest.raises(warpmail.OutOfRangeError, match="stream 3"):
             model(inputs[0], stream=3)

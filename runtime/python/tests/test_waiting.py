@@ -113,7 +113,9 @@ def test_a_client_keeps_its_runtime_and_the_last_one_stops_it(backend):
 def test_timeouts_that_are_kept_hold_no_slot(builtin):
     async def main():
         spin = builtin.client("Spin")
-        errors = await asyncio.gather(*(spin.call_async(30_000, timeout=0.001) for _ in range(4)), return_exceptions=True)
+        errors = await asyncio.gather(
+            *(spin.call_async(30_000, timeout=0.001) for _ in range(4)), return_exceptions=True
+        )
         assert all(isinstance(error, TimeoutError) for error in errors)
         assert await builtin.client("Accumulate").call_async(1, timeout=30) == 1
 

@@ -5,7 +5,10 @@ from typing import Any
 
 
 class Error(Exception):
-    """Anything that warpmail refuses, or that a request fails with."""
+    """Anything that warpmail refuses, or that a request fails with.
+
+    It has `may_have_run`, `handler_code`, `handler_error` and `reply`, which docs/python.md describes.
+    """
 
     may_have_run: bool = False
     """Whether the request may have started. If not, it never will, and is safe to send again."""

@@ -1,9 +1,10 @@
 import os
 from collections.abc import Callable, Coroutine, Generator, Sequence
-from typing import Any, final
+from typing import Any, Self, final
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 @final
 class Client:
@@ -62,6 +63,15 @@ class DeviceBuffer:
     def dtype(self) -> np.dtype[Any]: ...
     @property
     def shape(self) -> tuple[int, ...]: ...
+
+@disjoint_base
+class Steps:
+    def __new__(cls, *_arguments: Any, **_options: Any) -> Self: ...
+    def _set_step(self, client: Client) -> None: ...
+    def __call__(
+        self, input: Any, /, *, out: NDArray[Any] | None = None, stream: int = 0, timeout: float | None = None
+    ) -> NDArray[Any]:
+        """The outputs for `input`, as the next step of that `stream`."""
 
 @final
 class Bell:

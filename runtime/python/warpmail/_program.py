@@ -62,7 +62,11 @@ class Program:
         streams: int = 1,
         grid_blocks: int = 0,
     ) -> "Program":
-        """The program behind a `Model`, for a server. It has the operations `Step`, `Reset` and `StepStream`."""
+        """The program behind a `Model`, for a server.
+
+        It has the operation `Step`. With recurrent layers `Reset` takes a stream's number, and with several streams
+        `StepStream` takes `{"input": vector, "stream": number}`.
+        """
         return cls(_layers.read(source, dtype, activation, layers, streams, grid_blocks).program())
 
     def with_safetensors(self, path: str | os.PathLike[str]) -> "Program":

@@ -23,6 +23,8 @@ class Stats(NamedTuple):
     refused: int
     failovers: int
     """How often a server's GPU process has ended, and with it all state."""
+    submitted: int
+    timed_out: int
 
 
 class Runtime:
@@ -111,7 +113,7 @@ class Runtime:
 def start(program: Program, **settings: Any) -> Runtime:
     """Loads `program`, and returns when its kernel is serving. `backend="cpu"` needs no GPU.
 
-    The settings are those of Rust's builder, such as `device`, `lanes`, `slots` and `supervised`.
+    The settings are those of docs/python.md, such as `device`, `lanes`, `slots` and `supervised`.
     """
     _process.start_logging()
     return Runtime(_native.start(Program._native_of(program), settings))

@@ -21,3 +21,18 @@ pub use crate::program::{Enum, Field, Layout, Signature, Variant, read_tensors};
 pub fn error(kind: ErrorKind, message: String) -> Error {
     Error::new(kind, message)
 }
+
+/// An error's message, with another language's words for `Backend::Cpu`, `Backend::Cuda`, `residency`
+/// and `Dedicated`.
+pub fn message(error: &Error, [cpu, cuda, lease, for_good]: [&str; 4]) -> String {
+    let words = [
+        ("`Backend::Cpu`", cpu),
+        ("`Backend::Cuda`", cuda),
+        ("`residency`", lease),
+        ("`Dedicated`", for_good),
+        ("`Leased`", "a time"),
+    ];
+    (words.iter()).fold(error.to_string(), |text, (rust, own)| {
+        text.replace(rust, own)
+    })
+}

@@ -329,7 +329,7 @@ fn manifest(plan: &Plan, hash: u64, inputs: usize, outputs: usize) -> String {
         let (at, size) = (4 * inputs, 4 * inputs + 4);
         _ = writeln!(
             text,
-            "op StepStream grid stateless {{inputs@0:[f32;{inputs}],stream@{at}:u32,}}{size} [f32;{outputs}]"
+            "op StepStream grid stateless {{input@0:[f32;{inputs}],stream@{at}:u32,}}{size} [f32;{outputs}]"
         );
     }
     text

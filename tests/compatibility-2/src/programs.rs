@@ -61,7 +61,7 @@ const RUNS: [(&str, Rows); 9] = [
             ("remote remote-4 remote-grid remote-beside-connect", TIMES),
             (
                 "failover/crash failover/fault failover/stuck",
-                "took_ms median_ms",
+                "took_ms median_ms median_heard_ms",
             ),
         ],
     ),
@@ -214,7 +214,7 @@ fn builtin(shell: &Shell, backend: Backend) -> Result<()> {
         assert_eq!(status.pointer(path), Some(&value), "{path} in {status}");
     }
     assert!(status["program"].as_str().unwrap().ends_with("Builtin"));
-    assert!(status["gpu_pid"].is_u64() && status["device"].is_string());
+    assert!(status["gpu_pid"].is_u64() && status["device"].is_string() == (name == "cuda"));
     assert!(
         shell
             .run("warpmail status --socket cli.sock", 0)

@@ -14,7 +14,8 @@ use crate::settings::{Backend, Settings, Wire};
 pub const VERSION: u32 = 1;
 const MAGIC: &[u8; 8] = b"warpmail";
 
-/// Each end's first packet, which every version begins in the same way.
+/// Each end's first packet, which every version begins in the same way. Released ends ignore any further
+/// bytes, so a later release offers more in those, and keeps this version.
 pub fn greeting() -> Packet {
     let bytes = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
     let files = Vec::new();

@@ -32,7 +32,7 @@ impl ServerStatus {
         &self.health
     }
 
-    /// The name of its program.
+    /// The name of its program, for people: a file, or the path of a Rust type, which can change.
     pub fn program(&self) -> &str {
         &self.program
     }

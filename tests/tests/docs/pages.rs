@@ -18,6 +18,7 @@ const PAGES: &[(&str, &str)] = &pages![
     "docs/architecture.md",
     "docs/benchmarks.md",
     "docs/buffers.md",
+    "docs/c.md",
     "docs/clients.md",
     "docs/cust.md",
     "docs/dependencies.md",
@@ -33,6 +34,7 @@ const PAGES: &[(&str, &str)] = &pages![
     "docs/logging.md",
     "docs/protocol.md",
     "docs/pushing.md",
+    "docs/python.md",
     "docs/server.md",
     "docs/sharing.md",
     "docs/testing.md",
@@ -43,11 +45,12 @@ const PAGES: &[(&str, &str)] = &pages![
 const GUARANTEES: &str = "docs/guarantees.md";
 
 /// The code that may hold a page's example, because all of it runs.
-const RUNNING: [&str; 4] = [
+const RUNNING: [&str; 5] = [
     "tests/tests/docs",
     "tests/tests/cust/docs.rs",
     "tests/programs",
     "examples/basics",
+    "runtime/c/example",
 ];
 
 /// The pages whose files `tests/guide` builds and runs.
@@ -69,21 +72,21 @@ fn files(path: &Path, extensions: &[&str]) -> Vec<PathBuf> {
     Vec::from_iter(wanted.then(|| path.to_owned()))
 }
 
-/// The Rust and C++ under `paths`, without this file, whose samples are not examples.
+/// The Rust, C and C++ under `paths`, without this file, whose samples are not examples.
 fn sources(paths: &[&str]) -> Vec<String> {
     (paths.iter())
-        .flat_map(|path| files(&root().join(path), &["rs", "cu"]))
+        .flat_map(|path| files(&root().join(path), &["rs", "cu", "c", "cpp", "hpp"]))
         .filter(|file| !file.ends_with(file!()))
         .map(|file| fs::read_to_string(file).unwrap())
         .collect()
 }
 
-/// The `rust` and `cpp` blocks of a page.
+/// The `rust`, `c` and `cpp` blocks of a page.
 fn examples(page: &str) -> impl Iterator<Item = &str> {
     let fenced = page.split("```").skip(1).step_by(2);
     fenced.filter_map(|block| {
         let (info, code) = block.split_once('\n')?;
-        matches!(info.split([',', ' ']).next()?, "rust" | "cpp").then_some(code)
+        matches!(info.split([',', ' ']).next()?, "rust" | "c" | "cpp").then_some(code)
     })
 }
 

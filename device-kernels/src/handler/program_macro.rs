@@ -387,3 +387,6 @@ macro_rules! __export {
         };
     };
 }
+
+#[cfg(any(not(target_arch = "nvptx64"), warpmail_sequence))]
+pub(crate) use __export as export;

@@ -1,18 +1,15 @@
-//! An operation, the parameters and the events, with layouts in place of types.
+//! An operation, with layouts in place of types.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
-use std::time::Duration;
 
 use warpmail_device::abi::ERROR_BYTES;
 
 use super::memory::View;
-use super::ticket::Ticket;
 use crate::buffer::BufferArgs;
-use crate::client::{self, Channel, Pending, Timeout};
+use crate::client::{self, Channel};
 use crate::error::{Error, ErrorKind, Result};
-use crate::mailbox::{EventBytes, Mailbox, Waiter};
+use crate::mailbox::Mailbox;
 use crate::program::{Layout, Signature, first_invalid};
 use crate::runtime::Runtime;
 use crate::sync::Mutex;
@@ -43,7 +40,7 @@ fn encoded_error(bytes: [u8; ERROR_BYTES], _: usize) -> Error {
 }
 
 #[cold]
-fn wrong_length(layout: &Layout, len: usize, path: &str) -> Error {
+pub(super) fn wrong_length(layout: &Layout, len: usize, path: &str) -> Error {
     let wanted = match layout {
         Layout::Slice(element) => format!("a multiple of {}", element.size().unwrap_or(0)),
         fixed => fixed.size().unwrap_or(0).to_string(),
@@ -55,7 +52,7 @@ fn wrong_length(layout: &Layout, len: usize, path: &str) -> Error {
 }
 
 #[inline(always)]
-fn has_length(layout: &Layout, len: usize) -> bool {
+pub(super) fn has_length(layout: &Layout, len: usize) -> bool {
     match layout {
         Layout::Slice(element) => element.size().is_some_and(|size| len.is_multiple_of(size)),
         fixed => fixed.size() == Some(len),
@@ -128,7 +125,7 @@ impl Client {
 
     /// Checks a request, and describes its buffers.
     #[inline(always)]
-    fn check(&self, input: &[u8], views: &[View]) -> Result<BufferArgs> {
+    pub(super) fn check(&self, input: &[u8], views: &[View]) -> Result<BufferArgs> {
         let mut args = BufferArgs::default();
         if !has_length(&self.signature.input, input.len())
             || !self.is_plain[0]
@@ -234,145 +231,5 @@ impl Client {
         }
         let message = format!("`{name}` failed with {}", layout.show(bytes));
         error.recast(ErrorKind::Handler, message)
-    }
-
-    /// Sends a request if a slot is free, and otherwise counts no refusal.
-    ///
-    /// # Errors
-    /// Here and below: if the request does not suit the operation, and as for [`crate::Client::submit`].
-    #[inline(always)]
-    pub fn offer(&self, input: &[u8], views: &[View]) -> Result<Option<Ticket<&Self>>> {
-        let args = self.check(input, views)?;
-        // SAFETY: here and below, the request is checked, and the ticket keeps its buffers.
-        let pending = unsafe {
-            self.channel
-                .attempt(args.bytes(), input, &Waiter::default())
-        }?;
-        Ok(pending.map(|pending| self.ticket(pending, views)))
-    }
-
-    /// Sends a request. With no time at all, a full lane is [`ErrorKind::Full`].
-    #[inline(always)]
-    #[allow(clippy::missing_errors_doc)]
-    pub fn submit(
-        &self,
-        input: &[u8],
-        views: &[View],
-        timeout: &mut Timeout,
-    ) -> Result<Ticket<&Self>> {
-        let args = self.check(input, views)?;
-        // SAFETY: see `offer`.
-        let pending = unsafe {
-            match timeout.is_zero() {
-                true => self.channel.try_submit(args.bytes(), input),
-                false => self.channel.submit(args.bytes(), input, timeout),
-            }
-        }?;
-        Ok(self.ticket(pending, views))
-    }
-
-    /// The same for a task, which has a place in the queue until it is ready or gives that up.
-    pub fn poll_submit(
-        &self,
-        input: &[u8],
-        views: &[View],
-        waiter: &mut Waiter,
-        waker: &Waker,
-    ) -> Poll<Result<Ticket<&Self>>> {
-        let args = self.check(input, views)?;
-        // SAFETY: see `offer`.
-        let polled = unsafe {
-            self.channel
-                .poll_submit(args.bytes(), input, waiter, Some(waker))
-        };
-        polled.map_ok(|pending| self.ticket(pending, views))
-    }
-
-    /// Gives up a task's place in the queue.
-    pub fn leave_queue(&self, waiter: &mut Waiter) {
-        self.channel.mailbox.leave_queue(self.channel.route, waiter);
-    }
-
-    #[inline(always)]
-    fn ticket(&self, pending: Pending, views: &[View]) -> Ticket<&Self> {
-        Ticket::new(self, pending, views)
-    }
-}
-
-/// Sets the parameters.
-pub struct Params {
-    inner: client::Params<()>,
-    /// Their type.
-    pub layout: Layout,
-}
-
-impl Params {
-    /// Those of the running program.
-    ///
-    /// # Errors
-    /// In a forked child.
-    pub fn open(runtime: &Runtime) -> Result<Self> {
-        let catalogue = runtime
-            .mailbox
-            .programs
-            .catalogue_in(runtime.mailbox.process)?;
-        Ok(Self {
-            inner: client::Params::of(&runtime.mailbox, &catalogue),
-            layout: catalogue.current.manifest.shared("params").clone(),
-        })
-    }
-
-    /// As [`crate::Params::set`].
-    ///
-    /// # Errors
-    /// If `bytes` are no such value, or can no longer be set.
-    pub fn set(&self, bytes: &[u8]) -> Result<()> {
-        if !has_length(&self.layout, bytes.len()) {
-            return Err(wrong_length(&self.layout, bytes.len(), "params"));
-        }
-        if let Some(what) = first_invalid(&self.layout, bytes, format_args!("params")) {
-            return Err(Error::new(
-                ErrorKind::InvalidMessage,
-                format!("{what}: set a valid value"),
-            ));
-        }
-        self.inner.set_bytes(bytes)
-    }
-}
-
-/// Receives events.
-pub struct Events {
-    inner: client::Events<()>,
-    /// Their type.
-    pub layout: Layout,
-}
-
-impl Events {
-    /// Those of the running program.
-    ///
-    /// # Errors
-    /// In a forked child.
-    pub fn open(runtime: &Runtime) -> Result<Self> {
-        let catalogue = runtime
-            .mailbox
-            .programs
-            .catalogue_in(runtime.mailbox.process)?;
-        Ok(Self {
-            inner: client::Events::of(&runtime.mailbox, &catalogue),
-            layout: catalogue.current.manifest.shared("event").clone(),
-        })
-    }
-
-    /// As [`crate::Events::recv_timeout`].
-    ///
-    /// # Errors
-    /// Those of that method.
-    pub fn recv_timeout(&self, timeout: Duration) -> Result<Vec<u8>> {
-        let all: EventBytes = self.inner.recv_bytes(timeout)?;
-        Ok(bytemuck::bytes_of(&all)
-            .iter()
-            .copied()
-            .take(self.layout.size().unwrap_or(0))
-            .collect())
     }
 }

@@ -4,11 +4,14 @@
 mod client;
 mod memory;
 mod model;
+mod params;
+mod submit;
 mod ticket;
 
-pub use client::{Client, Events, Params};
+pub use client::Client;
 pub use memory::{Memory, Ordering, View};
 pub use model::{Layer, Model};
+pub use params::{Events, Params};
 pub use ticket::{SharedTicket, Ticket};
 pub use warpmail_device::__private::{DEVICE_HEADERS, Number, Sizes};
 

@@ -73,7 +73,7 @@ macro_rules! export_stages {
     ($program:ty) => {
         const _: () = {
             use $crate::handler::F16;
-            use $crate::handler::sequence::backend::{self, Running};
+            use $crate::handler::sequence::gpu::{self as backend, Running};
             use $crate::handler::sequence::work;
 
             macro_rules! stage {

@@ -6,11 +6,9 @@
 //! CPU the same code reads the stages from the front of the weights.
 
 #[cfg(not(target_arch = "nvptx64"))]
-#[path = "cpu.rs"]
-mod backend;
+mod cpu;
 #[cfg(target_arch = "nvptx64")]
-#[path = "gpu.rs"]
-mod backend;
+mod gpu;
 mod program;
 mod stage;
 mod work;

@@ -3,7 +3,10 @@
 
 use core::ptr::null_mut;
 
-use super::backend::{self, Running};
+#[cfg(not(target_arch = "nvptx64"))]
+use super::cpu::{self as backend, Running};
+#[cfg(target_arch = "nvptx64")]
+use super::gpu::{self as backend, Running};
 use super::work::Given;
 use crate::abi::{self, IN_GRID, LEASE_BEGINS, SMALL_BYTES, outcome, status};
 use crate::handler::barrier::sync;
@@ -132,6 +135,6 @@ unsafe impl Handlers for Sequence {
     }
 }
 
-crate::__export!(Sequence);
+crate::handler::program_macro::export!(Sequence);
 #[cfg(target_arch = "nvptx64")]
 backend::export_stages!(Sequence);

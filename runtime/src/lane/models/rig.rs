@@ -301,7 +301,7 @@ impl Rig {
     pub fn serve_block(&self, index: u32, launch: Launch) -> u32 {
         // SAFETY: the program is used only natively. The memory suits it, and its state starts as zeros.
         unsafe {
-            let native = Program::from_ptx::<Modelled>("").native;
+            let native = Program::from_ptx::<Modelled>("").native.unwrap();
             HostBlock::default().serve(native, &launch, index, true);
             *launch.state(index).cast()
         }

@@ -92,7 +92,8 @@ impl Wake for Sleeper {
 /// Sleeps, as a caller does, until the monitor says that the reply has come.
 fn sleep_for(rig: &Rig, id: RequestId) {
     let sleeper = Arc::<Sleeper>::default();
-    rig.lane.watch(id, Some(&Waker::from(sleeper.clone())));
+    rig.lane
+        .watch(id, false, Some(&Waker::from(sleeper.clone())));
     rig.monitor.notify();
     sleeper.0.wait(None);
 }
@@ -123,12 +124,12 @@ fn a_late_wake_against_the_slot_s_next_request() {
     model(3, || {
         let rig = Rig::new(RigShape::TAGGED);
         let (old, waker) = (rig.send(ECHO, &[]).unwrap(), Waker::noop());
-        rig.lane.watch(old, Some(waker));
+        rig.lane.watch(old, false, Some(waker));
         rig.answer(old);
         let monitor = rig.spawn(|rig| rig.lane.wake_ready(0));
         until(|| rig.collect(old));
         let new = rig.send(ECHO, &[]).unwrap();
-        rig.lane.watch(new, Some(waker));
+        rig.lane.watch(new, false, Some(waker));
         monitor.join().unwrap();
         // The new request is still watched, which is all that cancels it at a deadline.
         assert_eq!(rig.lane.wake_ready(0), (0, 1));

@@ -45,6 +45,8 @@ def test_a_mistake_has_the_compilers_message():
         warpmail.Program.from_cuda(SOURCE)
     with pytest.raises(warpmail.InvalidProgramError, match="has a field that is not listed"):
         warpmail.Program.from_cuda(SOURCE.replace("years, plan)", "years)"), ["-DRATE=2"])
+    with pytest.raises(warpmail.InvalidProgramError, match="NUL in line 2"):
+        warpmail.Program.from_cuda("\n\0" + SOURCE)
     with pytest.raises(FileNotFoundError):
         warpmail.Program.from_ptx("missing.ptx")
 

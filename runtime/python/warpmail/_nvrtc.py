@@ -57,6 +57,9 @@ def compile_to_ptx(name: str, source: str, options: Sequence[str]) -> str:
     """`name` is a path, beside which the source's own headers are."""
     if isinstance(options, str):
         raise TypeError(f"`options` is the str {options!r}: give a list of them")
+    if "\0" in source:
+        line = source.count("\n", 0, source.index("\0")) + 1
+        raise _errors.InvalidProgramError(f"{name} has a NUL in line {line}, where NVRTC would stop reading: remove it")
     nvrtc, includes = _load()
     names, texts = zip(*_native.device_headers(), strict=True)
     # NVRTC finds a header that is not in a file only by its whole name.

@@ -80,9 +80,7 @@ def serve(kind: str, tensors: dict[str, Tensor], inputs: Tensor) -> Tensor:
             check=True,
             timeout=60,
         )
-    return torch.frombuffer(bytearray(served.stdout), dtype=torch.float32).view(
-        STEPS, -1
-    )
+    return torch.frombuffer(bytearray(served.stdout), dtype=torch.float32).view(STEPS, -1)
 
 
 def compare(kind: str, model: nn.Module, width: int, limit: float) -> None:

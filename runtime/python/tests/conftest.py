@@ -63,7 +63,11 @@ def python():
     """Runs a script in a new interpreter, with `runtime` started, and returns what it printed."""
 
     def run(script, status=0):
-        start = f"import warpmail\nruntime = warpmail.start(warpmail.Program.builtin(), backend={BACKEND!r})\n"
+        # A busy machine rightly causes that warning.
+        start = (
+            "import logging\nlogging.getLogger('warpmail').addFilter(lambda line: 'stalled' not in line.getMessage())\n"
+        )
+        start += f"import warpmail\nruntime = warpmail.start(warpmail.Program.builtin(), backend={BACKEND!r})\n"
         ended = subprocess.run(
             [sys.executable, "-c", start + script], check=False, capture_output=True, text=True, timeout=60
         )

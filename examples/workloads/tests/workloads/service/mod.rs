@@ -1,160 +1,26 @@
 //! The service, driven by an HTTP client on ports that these tests open themselves.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::process::{Child, Stdio};
+mod harness;
+mod workers;
+
+use std::io::Write;
+use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, future, ptr, thread};
+use std::{future, thread};
 
 use serde_json::{Value, json};
-use ureq::http::{Request, Response};
 use warpmail::Runtime;
 use warpmail_tests::{LONG, builder, deadline, eventually};
 use warpmail_workloads::nearest::{self, Answer, Neighbour, Size, random_vectors};
 use warpmail_workloads::service::{MAX_BODY_BYTES, router, serve};
 
+use self::harness::{Process, Server, body, rest};
 use crate::{gpu, program};
 
 /// The size that the service chooses.
 fn size() -> Size {
     Size::largest_for(gpu().as_ref()).unwrap()
-}
-
-/// The address of a server that this test has started.
-struct Server(String);
-
-impl Server {
-    fn send(&self, method: &str, path: &str, body: &str) -> Response<String> {
-        let config = ureq::Agent::config_builder()
-            .proxy(None)
-            .http_status_as_error(false)
-            .timeout_global(Some(LONG));
-        let request = Request::builder()
-            .method(method)
-            .uri(format!("http://{}{path}", self.0));
-        let agent = config.build().new_agent();
-        let response = match method {
-            "GET" => agent.run(request.body(()).unwrap()),
-            _ => agent.run(request.body(body).unwrap()),
-        };
-        response
-            .unwrap()
-            .map(|mut body| body.read_to_string().unwrap())
-    }
-
-    #[track_caller]
-    fn expect(&self, status: u16, method: &str, path: &str, body: &str) -> String {
-        let response = self.send(method, path, body);
-        assert_eq!(
-            response.status(),
-            status,
-            "{method} {path}: {}",
-            response.body()
-        );
-        response.into_body()
-    }
-
-    fn search(&self, vector: &[f32]) -> Vec<Neighbour> {
-        let reply: Value =
-            serde_json::from_str(&self.expect(200, "POST", "/nearest", &body(vector))).unwrap();
-        let neighbour = |found: &Value| Neighbour {
-            id: found["id"].as_u64().unwrap() as u32,
-            distance: found["distance"].as_f64().unwrap() as f32,
-        };
-        reply["neighbours"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(neighbour)
-            .collect()
-    }
-
-    /// A connection on which `text` has been sent.
-    fn connect(&self, text: &str) -> TcpStream {
-        let mut stream = TcpStream::connect(&self.0).unwrap();
-        stream.write_all(text.as_bytes()).unwrap();
-        stream
-    }
-
-    /// A search that the server has begun, and whose body of `len` bytes it now waits for.
-    fn begin_search(&self, len: usize) -> TcpStream {
-        let mut stream = TcpStream::connect(&self.0).unwrap();
-        write!(stream, "POST /nearest HTTP/1.1\r\nhost: test\r\nconnection: close\r\nexpect: 100-continue\r\ncontent-length: {len}\r\n\r\n").unwrap();
-        let mut interim = *b"HTTP/1.1 100 Continue\r\n\r\n";
-        stream.read_exact(&mut interim).unwrap();
-        assert!(interim.starts_with(b"HTTP/1.1 100"));
-        stream
-    }
-}
-
-fn body(vector: &[f32]) -> String {
-    json!({"vector": vector}).to_string()
-}
-
-fn rest(mut stream: impl Read) -> String {
-    let mut text = String::new();
-    stream.read_to_string(&mut text).unwrap();
-    text
-}
-
-/// The program itself. It is killed if its test fails.
-struct Process(Child);
-
-impl Process {
-    fn start(line: &str) -> (Self, Server) {
-        let mut command = program("warpmail-service", line);
-        command
-            .args(["--port", "0"])
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        let (mut process, mut line) = (Self(command.spawn().unwrap()), String::new());
-        BufReader::new(process.0.stdout.take().unwrap())
-            .read_line(&mut line)
-            .unwrap();
-        let Some(address) = line.trim().strip_prefix("listening on http://") else {
-            panic!("{}", rest(process.0.stderr.take().unwrap()));
-        };
-        assert!(address.starts_with("127.0.0.1:"), "{address}");
-        (process, Server(address.to_owned()))
-    }
-
-    fn descriptors(&self) -> u64 {
-        let folder = fs::read_dir(format!("/proc/{}/fd", self.0.id()));
-        folder.unwrap().count() as u64
-    }
-
-    fn limit_descriptors(&self, most: u64) {
-        let limit = libc::rlimit {
-            rlim_cur: most,
-            rlim_max: most,
-        };
-        let id = self.0.id() as i32;
-        // SAFETY: it only reads `limit`. The child has not been waited for, so the id is its own.
-        let code = unsafe { libc::prlimit(id, libc::RLIMIT_NOFILE, &limit, ptr::null_mut()) };
-        assert_eq!(code, 0);
-    }
-
-    /// Sends SIGTERM, and returns when the process says that it is stopping.
-    fn terminate(&mut self) {
-        // SAFETY: the child has not been waited for, so the id is still its own.
-        assert_eq!(unsafe { libc::kill(self.0.id() as i32, libc::SIGTERM) }, 0);
-        let mut lines = BufReader::with_capacity(1, self.0.stderr.as_mut().unwrap()).lines();
-        assert!(lines.any(|line| line.unwrap() == "stopping"));
-    }
-
-    fn last_words(mut self) -> String {
-        let words = rest(self.0.stderr.take().unwrap());
-        assert!(self.0.wait().unwrap().success(), "{words}");
-        words
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
 }
 
 /// The routes in this process, where a test can pause the runtime behind them.
@@ -441,87 +307,4 @@ fn a_port_in_use_is_explained() {
             && stderr.contains(&format!("cannot listen on port {port}")),
         "{stderr}"
     );
-}
-
-/// A gauge or counter of the worker that answers.
-fn metric(server: &Server, name: &str) -> Option<u32> {
-    let (text, start) = (
-        server.expect(200, "GET", "/metrics", ""),
-        format!("warpmail_{name} "),
-    );
-    text.lines()
-        .find_map(|line| line.strip_prefix(&start)?.parse().ok())
-}
-
-/// The children of `parent` whose command lines have `word`, or lack it.
-fn children(parent: u32, word: &str, has_it: bool) -> Vec<u32> {
-    let read =
-        |pid: u32, file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
-    let is_child =
-        |pid| read(pid, "status").contains(&format!("\nPPid:\t{parent}\n")) && is_running(pid);
-    let pids = fs::read_dir("/proc")
-        .unwrap()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    pids.filter(|&pid| is_child(pid) && read(pid, "cmdline").contains(word) == has_it)
-        .collect()
-}
-
-fn is_running(pid: u32) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
-}
-
-fn signal(pid: u32, signal: i32) {
-    // SAFETY: it has no pointers, and the process is one of this test's.
-    assert_eq!(unsafe { libc::kill(pid as i32, signal) }, 0);
-}
-
-#[test]
-fn workers_share_one_index_and_outlive_each_other_and_the_gpu_process() {
-    let _deadline = deadline();
-    let (mut process, server) = Process::start("--vectors 300 --workers 2 --deadline-ms 20000");
-    let (parent, stored, first) = (process.0.id(), [9.0; 128], random_vectors(300, 1)[7]);
-    let workers = children(parent, "--server", true);
-    assert_eq!(workers.len(), 2);
-    // With one worker stopped, the other takes every connection.
-    signal(workers[0], libc::SIGSTOP);
-    server.expect(204, "PUT", "/vectors/5", &body(&stored));
-    assert_eq!(metric(&server, "process_id"), Some(workers[1]));
-    signal(workers[1], libc::SIGKILL);
-    signal(workers[0], libc::SIGCONT);
-    assert_eq!(server.search(&stored)[0].id, 5);
-    eventually("another worker answers", || {
-        !workers.contains(&metric(&server, "process_id").unwrap())
-    });
-
-    children(parent, "--server", false)
-        .into_iter()
-        .for_each(|pid| signal(pid, libc::SIGKILL));
-    eventually("a worker has failed over", || {
-        metric(&server, "failovers_total") >= Some(1)
-    });
-    eventually("it serves again", || {
-        server.send("POST", "/nearest", &body(&first)).status() == 200
-    });
-    assert_eq!(server.search(&first)[0].id, 7);
-    assert!(server.search(&stored)[0].distance > 1.0);
-
-    let all = children(parent, "", true);
-    let body = body(&first);
-    let mut stream = server.begin_search(body.len());
-    process.terminate();
-    stream.write_all(body.as_bytes()).unwrap();
-    assert!(rest(stream).starts_with("HTTP/1.1 200"));
-    assert_eq!(process.last_words(), "stopped\n");
-    assert!(!all.into_iter().any(is_running));
-}
-
-#[test]
-fn workers_end_with_their_parent() {
-    let _deadline = deadline();
-    let (process, server) = Process::start("--vectors 300 --workers 2");
-    server.expect(200, "GET", "/health", "");
-    let all = children(process.0.id(), "", true);
-    assert!(all.len() >= 3, "{all:?}");
-    drop(process);
-    eventually("they have ended", || !all.iter().copied().any(is_running));
 }

@@ -60,9 +60,9 @@ pub fn spawn(socket: Socket) -> Result<Child> {
     command.spawn().map_err(failed)
 }
 
+/// A distance within warpmail's file, which is the same wherever that is loaded.
 fn this_copy() -> String {
-    let places = [home::anchor(), BEFORE_MAIN as usize];
-    format!("{:x?}", places.map(home::offset_of))
+    (home::anchor().wrapping_sub(BEFORE_MAIN as usize)).to_string()
 }
 
 fn has_raised_privileges() -> bool {
@@ -73,14 +73,15 @@ fn has_raised_privileges() -> bool {
 extern "C" fn before_main() {
     // SAFETY: the process has one thread.
     unsafe {
-        if libc::getenv(VARIABLE.as_ptr()).is_null() {
+        let meant = libc::getenv(VARIABLE.as_ptr());
+        if meant.is_null() {
             return;
         }
         // Such a process takes no orders from its caller, and its `main` would start another.
         if has_raised_privileges() {
             libc::_exit(1);
         }
-        if CStr::from_ptr(libc::getenv(VARIABLE.as_ptr())).to_bytes() != this_copy().as_bytes() {
+        if CStr::from_ptr(meant).to_bytes() != this_copy().as_bytes() {
             return;
         }
         libc::unsetenv(VARIABLE.as_ptr());

@@ -29,11 +29,6 @@ fn base(address: usize) -> usize {
     }
 }
 
-/// How far into the file `address` is, which is the same in every process that loads it.
-pub fn offset_of(address: usize) -> usize {
-    address.wrapping_sub(base(address))
-}
-
 /// The open `library`, for `LD_PRELOAD`. Only under its own path does it find those beside it.
 pub fn preload_name(library: impl AsRawFd) -> OsString {
     let descriptor = format!("/proc/self/fd/{}", library.as_raw_fd());

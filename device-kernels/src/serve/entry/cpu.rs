@@ -118,9 +118,10 @@ fn poll(block: &BlockState, worker: &Worker) {
             copy = (copy + 1) % copies;
             // The control warp's turn may be long past, so its orders are read again first.
             refresh(block);
-            turn = match (Scout::new(block, copy), block.polling.width.load(Relaxed)) {
-                (scout, width) if width as usize <= NARROW_CELLS => scout.look::<1>(block, width),
-                (scout, width) => scout.look::<{ COPY_CELLS.div_ceil(32) }>(block, width),
+            let mut scout = Scout::new(block, copy);
+            turn = match block.polling.width.load(Relaxed) {
+                width if width as usize <= NARROW_CELLS => scout.look::<1>(block, width),
+                width => scout.look::<{ COPY_CELLS.div_ceil(32) }>(block, width),
             };
         }
         if turn == PollResult::Nothing {

@@ -191,7 +191,7 @@ fn watch(block: &BlockState) {
 
 #[inline(always)]
 fn poll(block: &BlockState, index: usize, scouts: u32) {
-    let scout = Scout::new(block, index);
+    let mut scout = Scout::new(block, index);
     let share = |scouts: u32| u32::MAX / scouts * index as u32;
     // Only the bus is slowed by wide reads.
     let wide_scouts = match block.info().launch.pushed {

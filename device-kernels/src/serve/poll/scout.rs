@@ -79,25 +79,42 @@ pub struct Scout<'a> {
     columns: Each<Column>,
     /// Where the grid's followers wait for a request, if this is its lane.
     followers: Option<Cells>,
+    /// The header that it read last, and what is served for that.
+    last: (RequestHead, RequestHead),
 }
 
 impl<'a> Scout<'a> {
     /// Scout number `index` of a lane that has copies.
     #[inline(always)]
     pub fn new(block: &'a BlockState, index: usize) -> Self {
-        let info = block.info();
+        let (info, blank) = (block.info(), RequestHead(Head::default()));
         Self {
             copy: (info.requests).copy(index.min(info.launch.copies as usize - 1)),
             staging: block.scout(index),
             columns: Each::new(|thread| info.replies.column(thread)),
             followers: (warp::uniform(block.has_peers().into()) != 0)
                 .then(|| Cells::for_request(block, 1)),
+            last: (blank, block.checked(blank)),
         }
+    }
+
+    /// As [`BlockState::checked`]. One call after another has the same header, and the rules last
+    /// as long as the lease, so most round trips are spared the check.
+    #[inline(always)]
+    fn checked(&mut self, block: &BlockState, request: RequestHead) -> RequestHead {
+        if !platform::has_remote_lanes() {
+            return request;
+        }
+        if request != self.last.0 {
+            cold_path();
+            self.last = (request, block.checked(request));
+        }
+        self.last.1
     }
 
     /// Reads `width` cells of the copy, and acts on them.
     #[inline(always)]
-    pub fn look<const ROWS: usize>(&self, block: &BlockState, width: u32) -> PollResult {
+    pub fn look<const ROWS: usize>(&mut self, block: &BlockState, width: u32) -> PollResult {
         let (cursor, busy) = block.claim.peek();
         let snapshot = Snapshot::<ROWS>::read(self.copy, width, cursor);
         let expected = (cursor + u32::from(busy)) & SEQ_MASK;
@@ -109,7 +126,7 @@ impl<'a> Scout<'a> {
             snapshot.stage_at(self.staging.input.ptr().cast());
             warp::sync();
         }
-        let request = block.checked(RequestHead(Head::unpack(snapshot.tags())));
+        let request = self.checked(block, RequestHead(Head::unpack(snapshot.tags())));
         let seq = expected;
         if !snapshot.all_of(expected) {
             cold_path();

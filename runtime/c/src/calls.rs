@@ -165,7 +165,7 @@ impl Room {
     ) -> Result<Self> {
         check_bytes(output, bytes, "output")?;
         let own = client.signature();
-        match own.output.size() {
+        match client.output_size() {
             Some(size) if size != bytes => Err(Failure::new(
                 WARPMAIL_LAYOUT_MISMATCH,
                 format!(

@@ -20,6 +20,8 @@ pub struct Client {
     signature: Signature,
     /// Whether any bytes are an input, and an output.
     is_plain: [bool; 2],
+    /// Their sizes unless those vary, so that a call need not walk the layouts.
+    sizes: [Option<usize>; 2],
 }
 
 /// Channels borrow their names for good, and programs have few.
@@ -51,7 +53,6 @@ pub(super) fn wrong_length(layout: &Layout, len: usize, path: &str) -> Error {
     )
 }
 
-#[inline(always)]
 pub(super) fn has_length(layout: &Layout, len: usize) -> bool {
     match layout {
         Layout::Slice(element) => element.size().is_some_and(|size| len.is_multiple_of(size)),
@@ -76,6 +77,7 @@ impl Client {
         Ok(Self {
             channel: Channel::of(mailbox, place, &signature, kept(name), encoded_error)?,
             is_plain: [&signature.input, &signature.output].map(Layout::is_plain),
+            sizes: [&signature.input, &signature.output].map(Layout::size),
             signature,
         })
     }
@@ -99,6 +101,12 @@ impl Client {
         &self.signature
     }
 
+    /// The size of a reply, unless it varies.
+    #[inline(always)]
+    pub fn output_size(&self) -> Option<usize> {
+        self.sizes[1]
+    }
+
     /// As [`crate::Client::take_lane`].
     ///
     /// # Errors
@@ -107,7 +115,7 @@ impl Client {
         Ok(Self {
             channel: self.channel.take_lane()?,
             signature: self.signature.clone(),
-            is_plain: self.is_plain,
+            ..*self
         })
     }
 
@@ -123,19 +131,21 @@ impl Client {
         })
     }
 
-    /// Checks a request, and describes its buffers.
+    /// Checks a request, and describes its buffers in `room`.
     #[inline(always)]
-    pub(super) fn check(&self, input: &[u8], views: &[View]) -> Result<BufferArgs> {
-        let mut args = BufferArgs::default();
-        if !has_length(&self.signature.input, input.len())
-            || !self.is_plain[0]
-            || !views.is_empty()
-            || self.channel.has_buffers
-        {
-            self.check_all(input, views, &mut args)
-                .map_err(|error| self.channel.refuse(error))?;
+    pub(super) fn check<'a>(
+        &self,
+        input: &[u8],
+        views: &[View],
+        room: &'a mut Option<BufferArgs>,
+    ) -> Result<&'a [u8]> {
+        let has_buffers = !views.is_empty() || self.channel.has_buffers;
+        if self.sizes[0] == Some(input.len()) && self.is_plain[0] && !has_buffers {
+            return Ok(&[]);
         }
-        Ok(args)
+        let args = room.insert(BufferArgs::default());
+        (self.check_all(input, views, args)).map_err(|error| self.channel.refuse(error))?;
+        Ok(args.bytes())
     }
 
     fn check_all(&self, input: &[u8], views: &[View], args: &mut BufferArgs) -> Result<()> {
@@ -193,6 +203,13 @@ impl Client {
     /// Checks the bytes of a reply.
     #[inline(always)]
     pub(super) fn check_output(&self, bytes: &[u8]) -> Result<()> {
+        match self.sizes[1] == Some(bytes.len()) && self.is_plain[1] {
+            true => Ok(()),
+            false => self.check_all_output(bytes),
+        }
+    }
+
+    fn check_all_output(&self, bytes: &[u8]) -> Result<()> {
         let Signature { name, output, .. } = &self.signature;
         if !has_length(output, bytes.len()) {
             return Err(client::decode::wrong_length(bytes.len()));

@@ -16,12 +16,10 @@ impl Client {
     /// Here and below: if the request does not suit the operation, and as for [`crate::Client::submit`].
     #[inline(always)]
     pub fn offer(&self, input: &[u8], views: &[View]) -> Result<Option<Ticket<&Self>>> {
-        let args = self.check(input, views)?;
+        let mut room = None;
+        let args = self.check(input, views, &mut room)?;
         // SAFETY: here and below, the request is checked, and the ticket keeps its buffers.
-        let pending = unsafe {
-            self.channel
-                .attempt(args.bytes(), input, &Waiter::default())
-        }?;
+        let pending = unsafe { self.channel.attempt(args, input, &Waiter::default()) }?;
         Ok(pending.map(|pending| self.ticket(pending, views)))
     }
 
@@ -34,12 +32,13 @@ impl Client {
         views: &[View],
         timeout: &mut Timeout,
     ) -> Result<Ticket<&Self>> {
-        let args = self.check(input, views)?;
+        let mut room = None;
+        let args = self.check(input, views, &mut room)?;
         // SAFETY: see `offer`.
         let pending = unsafe {
             match timeout.is_zero() {
-                true => self.channel.try_submit(args.bytes(), input),
-                false => self.channel.submit(args.bytes(), input, timeout),
+                true => self.channel.try_submit(args, input),
+                false => self.channel.submit(args, input, timeout),
             }
         }?;
         Ok(self.ticket(pending, views))
@@ -53,12 +52,10 @@ impl Client {
         waiter: &mut Waiter,
         waker: &Waker,
     ) -> Poll<Result<Ticket<&Self>>> {
-        let args = self.check(input, views)?;
+        let mut room = None;
+        let args = self.check(input, views, &mut room)?;
         // SAFETY: see `offer`.
-        let polled = unsafe {
-            self.channel
-                .poll_submit(args.bytes(), input, waiter, Some(waker))
-        };
+        let polled = unsafe { self.channel.poll_submit(args, input, waiter, Some(waker)) };
         polled.map_ok(|pending| self.ticket(pending, views))
     }
 

@@ -112,11 +112,11 @@ impl<C: Borrow<Client>> Ticket<C> {
         let mut reply = REPLY.try_with(Cell::take).unwrap_or_default();
         let outcome = get(pending, &client.channel, &mut reply).map(|result| {
             self.pending = None;
-            let buffers = std::mem::take(&mut self.buffers);
             // Nobody will learn when such a handler returns.
             if result.is_err() && !pending.released(&client.channel) {
-                std::mem::forget(buffers);
+                std::mem::forget(std::mem::take(&mut self.buffers));
             }
+            self.buffers.clear();
             result.map_err(|error| client.explain(error))?;
             client.check_output(&reply).map(|()| read(&reply))
         });

@@ -160,14 +160,14 @@ impl Program {
     }
 
     /// The module that the driver compiles: this program and the serve loop.
-    pub(crate) fn module(&self, target: Target) -> Result<Joined> {
+    pub(crate) fn module(&self, target: Target) -> Result<Arc<Joined>> {
         let name = &self.name;
         if let Some(advice) = self.ptx.strip_prefix(UNAVAILABLE) {
             let message = format!("`{name}` was built without its GPU code: {}", advice.trim());
             return Err(Error::new(ErrorKind::InvalidProgram, message));
         }
         warpmail_device::__private::learn_log_formats(&self.ptx);
-        ptx::join(&self.ptx, target)
+        ptx::join_or_reuse(&self.ptx, target)
     }
 
     /// The module that the driver would compile from `ptx`, so that tools can assemble it.

@@ -145,7 +145,7 @@ impl Parts {
 
 impl Compiled {
     /// This can take seconds, and holds up no other thread. `context` is current.
-    pub fn new(context: &Context, program: &Program, joined: Joined) -> Result<Self> {
+    pub fn new(context: &Context, program: &Program, joined: &Joined) -> Result<Self> {
         let (program, began) = (&*program.name, Instant::now());
         tracing::debug!(program, "compiling the program");
         let cubin = Cubin::compile(context, &joined.text)?;

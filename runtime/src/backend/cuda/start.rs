@@ -33,7 +33,7 @@ pub fn start(
 
     let context = Context::retain(info)?;
     let _entered = context.enter()?;
-    let compiled = Compiled::new(&context, program, joined)?;
+    let compiled = Compiled::new(&context, program, &joined)?;
     // Declared first, so that after an error the other runtimes are back before these are freed.
     let (module, mut streams, mut loader);
     let cleared = clear(settings, limit)?;
@@ -118,7 +118,7 @@ fn with_loader<T>(
 ) -> Result<T> {
     let joined = program.module(target(settings, &context.info, program))?;
     let _entered = context.enter()?;
-    let compiled = Compiled::new(context, program, joined)?;
+    let compiled = Compiled::new(context, program, &joined)?;
     // As in `start`.
     let (module, loader);
     let cleared = clear(settings, limit)?;

@@ -18,6 +18,8 @@ mod target;
 mod tests;
 mod token;
 
+use std::sync::{Arc, Mutex};
+
 pub use frames::frames;
 use module::{Item, Module};
 pub use stack::{Guards, LIMITS, Stack};
@@ -65,6 +67,24 @@ pub struct Joined {
     /// The dynamic shared memory that comes before the program's scratch.
     pub serve_shared_bytes: usize,
     pub guards: Guards,
+}
+
+/// As [`join`], whose last result it keeps. Once the driver has cached the machine code, joining is
+/// most of a start, and processes start one program again and again.
+pub fn join_or_reuse(program: &str, target: Target) -> Result<Arc<Joined>> {
+    // Nobody waits for this lock, which a forked child may find held.
+    static LAST: Mutex<Option<(String, Target, Arc<Joined>)>> = Mutex::new(None);
+    let mut last = LAST.try_lock().ok();
+    if let Some(Some((text, made_for, joined))) = last.as_deref()
+        && (&**text, *made_for) == (program, target)
+    {
+        return Ok(joined.clone());
+    }
+    let joined = Arc::new(join(program, target)?);
+    if let Some(last) = &mut last {
+        **last = Some((program.to_owned(), target, joined.clone()));
+    }
+    Ok(joined)
 }
 
 pub fn join(program: &str, target: Target) -> Result<Joined> {

@@ -5,7 +5,7 @@ use super::token::{Token, invalid};
 use crate::error::{Error, Result};
 
 /// A GPU, its driver, and how the runtime uses them.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Target {
     /// The compute capability, such as 90.
     pub sm: u32,

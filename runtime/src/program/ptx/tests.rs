@@ -8,7 +8,7 @@ use warpmail_device::__private::{BUILTIN_PTX, SERVE_PTX};
 
 use super::module::Module;
 use super::token::tokenize;
-use super::{Joined, Stack, Target, frames, join, serve};
+use super::{Joined, Stack, Target, frames, join, join_or_reuse, serve};
 use crate::error::ErrorKind;
 
 const TURING: Target = Target {
@@ -387,5 +387,19 @@ proptest! {
             Vec::from_iter(tokens.iter().map(|token| (token.text.to_string(), token.line)))
         };
         prop_assert_eq!(places(&tokenize(&printed).unwrap()), places(&tokens));
+    }
+}
+
+#[test]
+fn a_module_is_reused_only_for_the_same_text_and_target() {
+    let (first, second) = (program("", ""), program(LANE, &call("warpmail_lane")));
+    for (text, target) in [
+        (&first, HOPPER),
+        (&first, HOPPER),
+        (&first, TURING),
+        (&second, TURING),
+    ] {
+        let reused = join_or_reuse(text, target).unwrap();
+        assert!(reused.text == join(text, target).unwrap().text);
     }
 }

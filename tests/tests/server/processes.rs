@@ -328,3 +328,16 @@ fn a_servers_death_is_noticed_though_its_forked_child_has_its_sockets() {
     crate::signal(forked.parse().unwrap(), rustix::process::Signal::KILL);
     next.unwrap();
 }
+
+#[test]
+fn a_gpu_process_has_one_hardware_queue_whatever_its_parent_has() {
+    const QUEUES: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
+    if !in_child() {
+        return Rerun::this_test().env(QUEUES, "32").passes();
+    }
+    let fixture = Fixture::new(builder());
+    let pid = fixture.server.status().unwrap().gpu_pid().unwrap();
+    let environment = fs::read_to_string(format!("/proc/{pid}/environ")).unwrap();
+    let values = (environment.split('\0')).filter_map(|entry| entry.strip_prefix(QUEUES));
+    assert_eq!(Vec::from_iter(values), ["=1"]);
+}

@@ -36,6 +36,9 @@ pub fn spawn(socket: Socket) -> Result<Child> {
     command
         .arg0(&*NAME.to_string_lossy())
         .env(&*VARIABLE.to_string_lossy(), this_copy());
+    // One hardware queue. With several, a lease that is launched just as a handler faults can still run in
+    // the ruined context, and hang the whole GPU until the driver's timeout of four seconds.
+    command.env("CUDA_DEVICE_MAX_CONNECTIONS", "1");
     // A Ctrl-C is for the supervisor, which drains.
     command.stdin(socket.0).process_group(0);
     let unopened = |cause| {

@@ -38,9 +38,19 @@ impl Default for Builder {
             settings: Settings::defaults(),
             #[cfg(feature = "server")]
             server: crate::settings::ServerSettings::default(),
-            start: |builder, program| Runtime::start(builder.settings.validated()?, program),
+            start: start_here,
         }
     }
+}
+
+fn start_here(builder: Builder, program: Program) -> Result<Runtime> {
+    #[cfg(feature = "server")]
+    if builder.server.standby {
+        let message =
+            "`standby` is set, and only a server has one: set `supervised` too, or leave it out";
+        return Err(crate::Error::new(crate::ErrorKind::InvalidSetting, message));
+    }
+    Runtime::start(builder.settings.validated()?, program)
 }
 
 impl Runtime {

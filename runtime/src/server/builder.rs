@@ -52,7 +52,8 @@ impl Builder {
     }
 
     /// Whether a server keeps a second GPU process ready, which takes over in milliseconds where a new one
-    /// needs a good part of a second. It takes as much GPU memory as the first. The default is not to.
+    /// needs a good part of a second. It takes as much GPU memory as the first. [`Builder::start`] refuses it
+    /// without [`supervised`](Self::supervised). The default is not to.
     pub fn standby(mut self, standby: bool) -> Self {
         self.server.standby = standby;
         self

@@ -216,6 +216,11 @@ fn what_needs_the_gpus_own_process_is_refused_by_name() {
         unsupported,
         "`Dedicated`",
     );
+    fails(
+        builder().standby(true).start(program()),
+        ErrorKind::InvalidSetting,
+        "`supervised`",
+    );
     let hopeful = Runtime::builder().request_memory(RequestMemory::DeviceIfPossible);
     let granted = hopeful
         .connect(&fixture.socket)

@@ -4,6 +4,7 @@ mod api;
 mod context;
 mod copy;
 mod event;
+mod exit;
 mod host_range;
 mod imported;
 mod info;

@@ -10,6 +10,7 @@ use ash::khr::external_memory_fd;
 use ash::vk;
 use libloading::Library;
 
+use super::exit;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::Process;
 
@@ -54,6 +55,10 @@ fn unsupported(cause: impl ToString) -> Error {
     Error::new(ErrorKind::Unsupported, cause.to_string())
 }
 
+fn exiting() -> Error {
+    unsupported("the process is exiting")
+}
+
 /// The functions of the library `name`, which is never unloaded: it may have started threads.
 fn load(name: &str) -> Result<ash::Entry> {
     type Negotiate = unsafe extern "system" fn(*mut u32) -> vk::Result;
@@ -92,9 +97,11 @@ impl VulkanGpu {
         }
         // Vulkan starts threads that outlast the runtime, and they take the name of their parent.
         let parent = thread::Builder::new().name("vulkan".into());
-        let search = (parent.spawn(move || Self::search(uuid)))
+        let search = (parent.spawn(move || exit::unless_exiting(|_| Self::search(uuid))))
             .map_err(|cause| Error::system("start a thread", &cause))?;
-        let gpu = search.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+        let gpu = search.join().unwrap_or_else(|panic| resume_unwind(panic));
+        exit::watch();
+        let gpu = gpu.ok_or_else(exiting)??;
         Ok(*found.push_mut(Box::leak(Box::new(gpu))))
     }
 
@@ -186,31 +193,40 @@ impl VulkanGpu {
             .memory_type_index(self.memory_type)
             .push_next(&mut exported);
         // SAFETY: the size fits the heap, and the memory is visible to the host and can be exported.
-        // Each export gives a new file.
-        unsafe {
+        // Each export gives a new file. After an error nothing else has the memory.
+        let allocated = exit::unless_exiting(|mappings| unsafe {
             let memory = self.device.allocate_memory(&info, None);
-            let mut memory = VulkanMemory {
+            let memory = memory.map_err(|code| failed("vkAllocateMemory", code))?;
+            let undo = |function, code| {
+                self.device.free_memory(memory, None);
+                failed(function, code)
+            };
+            let host = (self.device).map_memory(memory, 0, size, vk::MemoryMapFlags::empty());
+            let host = host.map_err(|code| undo("vkMapMemory", code))?.cast::<u8>();
+            let info = vk::MemoryGetFdInfoKHR::default().memory(memory);
+            let file = self.export.get_memory_fd(&info.handle_type(HANDLE_TYPE));
+            let file = file.map_err(|code| undo("vkGetMemoryFdKHR", code))?;
+            mappings.push(host.addr()..host.addr() + len);
+            let memory = VulkanMemory {
                 gpu: self,
-                memory: memory.map_err(|code| failed("vkAllocateMemory", code))?,
-                host: std::ptr::null_mut(),
+                memory,
+                host,
                 process: Process::current(),
             };
-            let host =
-                (self.device).map_memory(memory.memory, 0, size, vk::MemoryMapFlags::empty());
-            memory.host = host.map_err(|code| failed("vkMapMemory", code))?.cast();
-            let info = vk::MemoryGetFdInfoKHR::default().memory(memory.memory);
-            let file = self.export.get_memory_fd(&info.handle_type(HANDLE_TYPE));
-            let file = file.map_err(|code| failed("vkGetMemoryFdKHR", code))?;
             Ok((memory, OwnedFd::from_raw_fd(file)))
-        }
+        });
+        allocated.ok_or_else(exiting)?
     }
 }
 
 impl Drop for VulkanMemory {
     fn drop(&mut self) {
         if !self.process.forked() {
-            // SAFETY: its owner drops it after the last use. Freeing it also unmaps it.
-            unsafe { self.gpu.device.free_memory(self.memory, None) };
+            exit::unless_exiting(|mappings| {
+                mappings.retain(|range| range.start != self.host.addr());
+                // SAFETY: its owner drops it after the last use. Freeing it also unmaps it.
+                unsafe { self.gpu.device.free_memory(self.memory, None) };
+            });
         }
     }
 }

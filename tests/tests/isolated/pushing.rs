@@ -1,11 +1,13 @@
 //! Getting device memory for pushed requests, on machines that can and that cannot.
 
 use std::collections::BTreeSet;
-use std::env;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::{env, mem};
 
 use warpmail::builtin::{Echo, Mix};
 use warpmail::{Builder, ErrorKind, PushRoute, RequestMemory, Residency, Runtime, Wire};
-use warpmail_tests::{LONG, builder, eventually};
+use warpmail_tests::{LONG, Traffic, builder, eventually};
 
 use crate::mock::{Mock, with_mock_beside};
 use crate::{count, isolated, library, millis, start, try_start, within};
@@ -193,6 +195,61 @@ fn each_driver_call_of_a_pushing_start_fails_in_turn_and_leaks_nothing() {
                 && reported.contains("cuExternalMemoryGetMappedBuffer")
         );
     });
+}
+
+#[test]
+fn threads_may_push_while_vulkan_unmaps_the_rings_at_exit() {
+    with_vulkan(&[EGL], |_| {
+        let runtime = start(asking(RequestMemory::Device));
+        mem::forget((Traffic::start(&runtime), runtime));
+    });
+}
+
+/// Hands a runtime that pushes to `test` during the exit, once the mock's Vulkan has ended.
+fn after_vulkan_s_end(prepare: fn(), test: fn(Runtime)) {
+    static LAST: Mutex<Option<Box<dyn FnOnce() + Send>>> = Mutex::new(None);
+    extern "C" fn last() {
+        let test = LAST.lock().unwrap().take().unwrap();
+        test();
+    }
+    with_vulkan(&[EGL], |_| {
+        prepare();
+        // SAFETY: it only keeps the function, which runs after those that are registered later.
+        unsafe { libc::atexit(last) };
+        let runtime = start(asking(RequestMemory::Device));
+        *LAST.lock().unwrap() = Some(Box::new(move || test(runtime)));
+    });
+}
+
+#[test]
+fn after_vulkan_s_end_a_runtime_can_be_dropped_and_none_starts() {
+    after_vulkan_s_end(
+        || (),
+        |runtime| {
+            drop(runtime);
+            let refusal = try_start(asking(RequestMemory::Device)).unwrap_err();
+            assert!(refusal.to_string().contains("is exiting"), "{refusal}");
+        },
+    );
+}
+
+#[test]
+fn any_other_fault_at_exit_goes_to_the_process_s_own_handler() {
+    static SIGNALS: AtomicU32 = AtomicU32::new(0);
+    extern "C" fn count_one(_: i32) {
+        assert_eq!(SIGNALS.fetch_add(1, Relaxed), 0);
+    }
+    after_vulkan_s_end(
+        // SAFETY: it only keeps the function.
+        || _ = unsafe { libc::signal(libc::SIGSEGV, count_one as *const () as usize) },
+        |runtime| {
+            // SAFETY: it has no memory to get wrong.
+            unsafe { libc::raise(libc::SIGSEGV) };
+            let unseen = (runtime.client::<Mix>().unwrap()).call_timeout(&7, millis(20));
+            assert_eq!(unseen.unwrap_err().kind(), ErrorKind::Timeout);
+            assert_eq!(SIGNALS.load(Relaxed), 1);
+        },
+    );
 }
 
 #[test]

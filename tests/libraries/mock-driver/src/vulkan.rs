@@ -3,6 +3,9 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::transmute;
 use std::os::fd::{IntoRawFd, OwnedFd};
+use std::sync::Mutex;
+use std::time::Duration;
+use std::{process, thread};
 
 use ash::vk;
 
@@ -19,7 +22,23 @@ const DONE: vk::Result = vk::Result::SUCCESS;
 struct Allocation {
     file: OwnedFd,
     len: usize,
-    pages: Option<FilePages>,
+}
+
+/// The host's mapping of each allocation that has one, until Vulkan ends.
+static MAPPED: Mutex<Option<Vec<(usize, FilePages)>>> = Mutex::new(Some(Vec::new()));
+
+/// Calling NVIDIA's library after its end crashes too.
+fn with_mapped(change: impl FnOnce(&mut Vec<(usize, FilePages)>)) {
+    let mut mapped = MAPPED.lock().expect("nothing has panicked");
+    change(mapped.as_mut().unwrap_or_else(|| process::abort()));
+}
+
+/// Unmaps everything at exit, as NVIDIA's library does, and gives other threads time to notice.
+extern "C" fn end() {
+    let mapped = MAPPED.lock().expect("nothing has panicked").take();
+    if mapped.map_or(0, |mapped| mapped.len()) > 0 {
+        thread::sleep(Duration::from_millis(200));
+    }
 }
 
 /// The pointers that Vulkan's functions take are valid, so each body is one `unsafe` block.
@@ -74,6 +93,7 @@ functions! {
     }
     fn vkCreateDevice(gpu: usize, _: usize, _: usize, out: *mut usize) {
         *out = gpu;
+        libc::atexit(end);
         DONE
     }
     fn vkAllocateMemory(gpu: usize, info: *const vk::MemoryAllocateInfo<'_>, _: usize, out: *mut *mut Allocation) {
@@ -83,12 +103,14 @@ functions! {
             return vk::Result::ERROR_OUT_OF_DEVICE_MEMORY;
         }
         driver.add("bar_allocations", 1);
-        *out = Box::into_raw(Box::new(Allocation { file: files::create(len), len, pages: None }));
+        *out = Box::into_raw(Box::new(Allocation { file: files::create(len), len }));
         DONE
     }
-    fn vkMapMemory(_: usize, memory: &mut Allocation, _: u64, _: u64, _: u32, out: *mut usize) {
+    fn vkMapMemory(_: usize, memory: &Allocation, _: u64, _: u64, _: u32, out: *mut usize) {
         let file = driver().for_host(memory.file.try_clone().expect("there are descriptors"), memory.len);
-        *out = memory.pages.insert(FilePages::new(&file, memory.len)).address;
+        let pages = FilePages::new(&file, memory.len);
+        *out = pages.address;
+        with_mapped(|mapped| mapped.push((&raw const *memory as usize, pages)));
         DONE
     }
     fn vkGetMemoryFdKHR(_: usize, info: *const vk::MemoryGetFdInfoKHR<'_>, out: *mut i32) {
@@ -97,6 +119,7 @@ functions! {
         DONE
     }
     fn vkFreeMemory(_: usize, memory: *mut Allocation, _: usize) {
+        with_mapped(|mapped| mapped.retain(|(owner, _)| *owner != memory as usize));
         drop(Box::from_raw(memory));
         driver().add("bar_allocations", -1);
         DONE
